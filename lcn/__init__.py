@@ -1,0 +1,43 @@
+"""Normalization layers for Theano and PyTensor CNNs, and fast functions for images."""
+
+from lcn.backends.loading import describe_backend, load_backend
+from lcn.functional import (
+    METHODS,
+    divisive_norm,
+    global_contrast_norm,
+    jarrett_norm,
+    local_contrast_norm,
+    local_response_norm,
+    local_standardize,
+    normalize,
+    pinto_norm,
+    subtractive_norm,
+)
+from lcn.layers.conv import ConvLayer
+from lcn.layers.dense import DenseLayer, SoftmaxLayer
+from lcn.layers.norm import NormLayer
+from lcn.layers.pool import PoolLayer
+from lcn.windows import gaussian_filter
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "METHODS",
+    "ConvLayer",
+    "DenseLayer",
+    "NormLayer",
+    "PoolLayer",
+    "SoftmaxLayer",
+    "describe_backend",
+    "divisive_norm",
+    "gaussian_filter",
+    "global_contrast_norm",
+    "jarrett_norm",
+    "load_backend",
+    "local_contrast_norm",
+    "local_response_norm",
+    "local_standardize",
+    "normalize",
+    "pinto_norm",
+    "subtractive_norm",
+]

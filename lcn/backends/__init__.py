@@ -1,0 +1,29 @@
+"""The array and graph libraries. Each is imported only when one of its values comes in."""
+
+import functools
+import importlib
+from typing import Any
+
+from lcn.backends.base import Backend
+from lcn.backends.graph import GraphBackend
+
+
+@functools.cache
+def _for_type(kind: type) -> Backend:
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    name = next((name for name in ("theano", "pytensor", "dask") if name in packages), "numpy")
+    backend: Backend = importlib.import_module(f"lcn.backends.{name}").BACKEND
+    return backend
+
+
+def backend_for(x: Any) -> Backend:
+    return _for_type(x.__class__)
+
+
+def graph_backend_for(x: Any, user: str) -> GraphBackend:
+    backend = backend_for(x)
+    if not isinstance(backend, GraphBackend):
+        raise TypeError(
+            f"The input of {user} must be a Theano or PyTensor variable; got {type(x).__name__}."
+        )
+    return backend

@@ -1,0 +1,42 @@
+"""What every library supplies to the public functions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lcn.formulas import Tensor
+from lcn.settings import Settings
+
+
+def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
+    """The type in which values of ``dtype`` are computed and returned."""
+    given = np.dtype(dtype)
+    if given.kind not in "biuf":
+        raise TypeError(f"The input must hold real numbers; got dtype {given}.")
+    if given.kind == "f" and given.itemsize in (4, 8):
+        return given.newbyteorder("=")
+    chosen: np.dtype[Any] = np.dtype(default)
+    return chosen
+
+
+class Backend(ABC):
+    # Symbolic inputs are never refused for their sizes.
+    symbolic = False
+
+    @abstractmethod
+    def as_tensor(self, x: Any) -> Tensor:
+        """The library's own tensor type."""
+
+    @abstractmethod
+    def normalize(self, x: Tensor, settings: Settings, fused: bool) -> Tensor:
+        """Normalize (samples, maps, rows, columns) of any real type."""
+
+    def map_samples(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Apply a function that needs whole samples, and keeps their shape and type."""
+        return function(x)
+
+    def sum_over_samples(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """Compute now a function whose results for the parts of a batch add up."""
+        return function(x)

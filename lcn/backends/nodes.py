@@ -1,0 +1,142 @@
+"""The kernels as graph nodes, in terms that Theano and PyTensor share.
+
+Each library has a single Op, which holds one of these. A node has one output, and inputs of one
+float type.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import NDArray
+
+from lcn import formulas, kernels
+from lcn.formulas import Tensor
+from lcn.kernels import convolution, pooling
+from lcn.windows import positions
+
+if TYPE_CHECKING:
+    from lcn.backends.graph import GraphBackend
+
+Array = NDArray[Any]
+Shape = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    settings: Any
+
+    # The input whose shape the output has. If None, `output_shape` gives it.
+    like: ClassVar[Any] = None
+
+    def compute(self, *arrays: Array) -> Array:
+        raise NotImplementedError
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        """The same result from the library's own operations."""
+        raise NotImplementedError
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return shapes[self.like]
+
+
+def _plane(name: str, *axes: Any) -> list[int | None]:
+    return [None if None in axis else positions(name, *axis) for axis in zip(*axes, strict=True)]
+
+
+class Normalize(Node):
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return kernels.normalize(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        return formulas.normalize(backend, inputs[0], self.settings)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [backend.run(NormalizeGradient(self.settings), *inputs, g)]
+
+
+class NormalizeGradient(Node):
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return kernels.normalize_gradient(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        x, g = inputs
+        return backend.pull_back(formulas.normalize(backend, x, self.settings), x, g)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        # One input may be computed from the other. Copies make the derivatives partial.
+        copies = [a.copy() for a in inputs]
+        return list(backend.pull_back(self.plain(backend, *copies), copies, g))
+
+
+class Convolve(Node):
+    def compute(self, *arrays: Array) -> Array:
+        return convolution.forward(self.settings, *arrays)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        x, filters = shapes
+        return x[0], filters[0], *_plane("filter_shape", x[2:], filters[2:], *self.settings)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        nodes = InputGradient(self.settings), FilterGradient(self.settings)
+        return [backend.run(node, *inputs, g) for node in nodes]
+
+
+class InputGradient(Node):
+    """Of a convolution, from (x, filters, g). Only the shape of x is used."""
+
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return convolution.input_gradient(self.settings, *arrays)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        x, filters, upstream = inputs
+        to_filters = backend.run(FilterGradient(self.settings), g, filters, upstream)
+        return [x.zeros_like(), to_filters, backend.run(Convolve(self.settings), g, filters)]
+
+
+class FilterGradient(Node):
+    """Of a convolution, from (x, filters, g). Only the shape of the filters is used."""
+
+    like = 1
+
+    def compute(self, *arrays: Array) -> Array:
+        return convolution.filter_gradient(self.settings, *arrays)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        x, filters, upstream = inputs
+        to_input = backend.run(InputGradient(self.settings), x, g, upstream)
+        return [to_input, filters.zeros_like(), backend.run(Convolve(self.settings), x, g)]
+
+
+class Pool(Node):
+    """Pools its second input, at the pixels that the first one selects."""
+
+    def compute(self, *arrays: Array) -> Array:
+        return pooling.gather(self.settings, *arrays)
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        x = shapes[0]
+        return *x[:2], *_plane("pool_shape", x[2:], self.settings.shape, self.settings.stride)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [inputs[0].zeros_like(), backend.run(Unpool(self.settings), inputs[0], g)]
+
+
+class Unpool(Node):
+    """The transpose of ``Pool``."""
+
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return pooling.scatter(self.settings, *arrays)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [inputs[0].zeros_like(), backend.run(Pool(self.settings), inputs[0], g)]

@@ -1,0 +1,93 @@
+"""PyTensor: the kernels under every linker but JAX, which gets the formulas and ``jax.lax``."""
+
+import hashlib
+import importlib
+from typing import Any
+
+import numba
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import optdb
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import graph_rewriter
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
+from pytensor.tensor.exceptions import ShapeError
+
+from lcn.backends.graph import GraphBackend, KernelOp
+from lcn.backends.nodes import Convolve, Pool
+from lcn.formulas import Tensor
+from lcn.settings import Convolution, Pooling
+
+
+class PyTensorOp(KernelOp, Op):
+    def make_node(self, *inputs: Any) -> Any:
+        tensors, dtype, shape = self.typed(BACKEND, inputs)
+        return Apply(self, tensors, [pt.TensorType(dtype, shape)()])
+
+    def infer_shape(self, *arguments: Any) -> list[Any]:
+        if self.node.like is None:  # Under JAX, arithmetic on sizes would not stay concrete.
+            raise ShapeError
+        return [arguments[-1][self.node.like]]  # PyTensor's versions agree on the last argument.
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
+        return self.node.gradients(BACKEND, *cotangents, *inputs)
+
+
+@register_funcify_and_cache_key(PyTensorOp)
+def _call_from_numba(op: PyTensorOp, node: Any, **options: Any) -> tuple[Any, str]:
+    """Call back into Python, where the kernels and their threads live.
+
+    A cached graph therefore holds no kernel code, and cannot run a stale one after an upgrade.
+    """
+    output = node.outputs[0].type
+    result_type = numba.types.Array(numba.from_dtype(output.numpy_dtype), output.ndim, "C")
+    compute = op.node.compute
+
+    @numba_njit
+    def call(*inputs: Any) -> Any:
+        with numba.objmode(result=result_type):
+            result = compute(*inputs)
+        return result
+
+    return call, hashlib.sha256(repr((type(op), op.node, output.dtype)).encode()).hexdigest()
+
+
+@graph_rewriter
+def register_with_jax(graph: Any) -> None:
+    """JAX is optional and slow to import, so wait until a graph is compiled for it."""
+    importlib.import_module("lcn.backends.jax")
+
+
+optdb.register("lcn_register_with_jax", register_with_jax, "jax", position=100)
+
+
+def _trimmed(count: int) -> slice:
+    """All but the first ``count`` entries, or the last ``-count``."""
+    return slice(count or None, None) if count >= 0 else slice(count)
+
+
+class PyTensorBackend(GraphBackend):
+    def static_shape(self, x: Tensor) -> tuple[int | None, ...]:
+        return tuple(x.type.shape)
+
+    def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
+        # No size is computed from another, so all stay concrete under JAX.
+        before = (slice(None),) * axis
+        stacked = pt.zeros((size, *(a.shape[i] for i in range(4))), a.dtype)
+        for k in range(size):
+            shift = k - size // 2
+            target = stacked[(k, *before, _trimmed(-shift))]
+            stacked = pt.inc_subtensor(target, a[(*before, _trimmed(shift))])
+        return pt.specify_shape(stacked, (size, *a.type.shape))
+
+    def convolve(
+        self, x: Tensor, filters: Tensor, filter_shape: tuple[int, ...], settings: Convolution
+    ) -> Tensor:
+        return self.run(Convolve(settings), x, pt.specify_shape(filters, filter_shape))
+
+    def pool(self, x: Tensor, settings: Pooling) -> Tensor:
+        return self.run(Pool(settings), x, x)
+
+
+BACKEND = PyTensorBackend(pytensor, PyTensorOp)

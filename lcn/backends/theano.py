@@ -1,0 +1,107 @@
+"""Theano: the fused Op on the CPU, and Theano's own operations everywhere else."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import theano
+import theano.tensor as T
+from numpy.typing import NDArray
+from theano.tensor.nnet import conv2d
+from theano.tensor.signal.pool import pool_2d
+
+from lcn.backends.graph import GraphBackend, KernelOp
+from lcn.formulas import Tensor
+from lcn.settings import Convolution, Pooling
+
+
+class TheanoOp(KernelOp, theano.Op):
+    def make_node(self, *inputs: Any) -> Any:
+        tensors, dtype, shape = self.typed(BACKEND, inputs)
+        return theano.Apply(self, tensors, [T.TensorType(dtype, [size == 1 for size in shape])()])
+
+    def infer_shape(self, apply: Any, shapes: list[Any]) -> list[Any]:
+        if self.node.like is None:
+            raise T.ShapeError
+        return [shapes[self.node.like]]
+
+    def grad(self, inputs: list[Tensor], output_gradients: list[Tensor]) -> list[Tensor]:
+        return self.node.gradients(BACKEND, *output_gradients, *inputs)
+
+    def R_op(self, inputs: list[Tensor], directions: list[Tensor | None]) -> list[Tensor]:
+        # The gradient is linear in the output's, so its own gradient is the forward derivative.
+        probe = self(*inputs).zeros_like()
+        pairs = zip(self.grad(inputs, [probe]), directions, strict=True)
+        return [sum(BACKEND.pull_back(g, probe, d) for g, d in pairs if d is not None)]
+
+
+def on_device() -> bool:
+    return bool(getattr(sys.modules.get("theano.gpuarray"), "pygpu_activated", False))
+
+
+@theano.gof.local_optimizer([TheanoOp])
+def use_formula_on_device(apply: Any) -> list[Tensor] | None:
+    """A CPU kernel inside a device graph would cost a round trip to the host."""
+    if not (isinstance(apply.op, TheanoOp) and on_device()):
+        return None
+    return [
+        T.patternbroadcast(
+            apply.op.node.plain(BACKEND, *apply.inputs), apply.outputs[0].broadcastable
+        )
+    ]
+
+
+theano.compile.optdb.register(
+    "lcn_use_formula_on_device",
+    theano.tensor.opt.in2out(use_formula_on_device),
+    -0.005,  # Before the first merge, which joins a gradient's formula to its forward one.
+    "fast_run",
+    "fast_compile",
+)
+
+
+class TheanoBackend(GraphBackend):
+    def static_shape(self, x: Tensor) -> tuple[int | None, ...]:
+        return tuple(1 if broadcast else None for broadcast in x.broadcastable)
+
+    def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
+        return self._filter(a, np.eye(size, dtype=a.dtype), axis)
+
+    def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
+        return self._filter(a, taps[None], axis).dimshuffle(1, 2, 3, 4)
+
+    def _filter(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
+        """Run each row of ``filters`` along an axis, as one ``conv2d``, and stack the results."""
+        count, size = filters.shape
+        order = [*(i for i in range(4) if i != axis), axis]
+        moved = a.dimshuffle(order)
+        samples, first, second, length = (moved.shape[i] for i in range(4))
+        filtered = conv2d(
+            moved.reshape((samples, 1, first * second, length)),
+            T.constant(filters[:, None, None, :]),
+            input_shape=(None, 1, None, None),
+            filter_shape=(count, 1, 1, size),
+            border_mode="half",
+            filter_flip=False,
+        )
+        stacked = filtered.reshape((samples, count, first, second, length))
+        stacked = stacked.dimshuffle(1, 0, *(1 + order.index(i) for i in (1, 2, 3)))
+        return T.patternbroadcast(stacked, (count == 1, *a.broadcastable))
+
+    def convolve(
+        self, x: Tensor, filters: Tensor, filter_shape: tuple[int, ...], settings: Convolution
+    ) -> Tensor:
+        return conv2d(
+            x,
+            filters,
+            filter_shape=filter_shape,
+            border_mode=settings.padding,
+            subsample=settings.stride,
+        )
+
+    def pool(self, x: Tensor, settings: Pooling) -> Tensor:
+        mode = "max" if settings.mode == "max" else "average_exc_pad"
+        return pool_2d(x, ws=settings.shape, stride=settings.stride, mode=mode, ignore_border=True)
+
+
+BACKEND = TheanoBackend(theano, TheanoOp)

@@ -1,0 +1,61 @@
+"""Argument checks. Each returns the value in one canonical, hashable form."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any, TypeVar
+
+import numpy as np
+
+Option = TypeVar("Option")
+
+
+def integer(name: str, value: Any, minimum: int | None = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer; got {value!r}.")
+    if minimum is not None and value < minimum:
+        raise ValueError(f"{name} must be at least {minimum}; got {value}.")
+    return int(value)
+
+
+def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
+    """Read one integer, or a (rows, columns) pair of them."""
+    if np.ndim(value) == 0:
+        value = (value, value)
+    if len(value) != 2:
+        raise ValueError(f"{name} must be an integer or a (rows, columns) pair; got {value!r}.")
+    return integer(name, value[0], minimum), integer(name, value[1], minimum)
+
+
+def number(name: str, value: Any, *, allow_infinity: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    if math.isnan(value) or (math.isinf(value) and not allow_infinity):
+        raise ValueError(f"{name} must be finite; got {value}.")
+    return float(value)
+
+
+def non_negative(name: str, value: Any) -> float:
+    if number(name, value) < 0:
+        raise ValueError(f"{name} must not be negative; got {value}.")
+    return float(value)
+
+
+def positive(name: str, value: Any, *, allow_infinity: bool = False) -> float:
+    if number(name, value, allow_infinity=allow_infinity) <= 0:
+        raise ValueError(f"{name} must be positive; got {value}.")
+    if value < 1e-30:
+        raise ValueError(f"{name} must be at least 1e-30, to divide by in float32; got {value}.")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def choice(name: str, value: Option, options: Collection[Option]) -> Option:
+    if not isinstance(value, str | None) or value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
+    return value

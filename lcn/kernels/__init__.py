@@ -1,0 +1,31 @@
+"""Fused CPU code on plain arrays. Nothing here knows a graph library.
+
+Arrays are (samples, maps, rows, columns), in native float32 or float64 and any memory order.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lcn.kernels import local, whole_sample
+from lcn.settings import Global, Settings
+
+
+def normalize(settings: Settings, x: NDArray[Any]) -> NDArray[Any]:
+    if x.size == 0:
+        return np.empty(x.shape, x.dtype)
+    if isinstance(settings, Global):
+        return whole_sample.forward(settings, x)
+    return local.forward(settings, x)
+
+
+def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> NDArray[Any]:
+    """The gradient with respect to ``x``, given the gradient ``g`` of the output."""
+    if g.shape != x.shape:
+        raise ValueError(f"The gradient has shape {g.shape}, but the output has {x.shape}.")
+    if x.size == 0:
+        return np.empty(x.shape, x.dtype)
+    if isinstance(settings, Global):
+        return whole_sample.backward(settings, x, g)
+    return local.backward(settings, x, g)

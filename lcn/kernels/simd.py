@@ -1,0 +1,232 @@
+"""Explicit vectors for Numba kernels: the type and its arithmetic.
+
+A block is ``ROWS`` rows, each one processor register wide. Blocks take ``+ - * /`` and
+comparisons, with each other and with scalars. ``views`` moves them to and from memory.
+
+Numba's auto-vectorizer needs the window size at compile time, and loads every neighbour again
+for every tap. With blocks the neighbours stay in registers, and one compiled kernel serves every
+window and shape.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+_FEATURES = numba.config.CPU_FEATURES
+if _FEATURES is None:
+    _FEATURES = binding.get_host_cpu_features().flatten()
+
+AVX512 = "+avx512f" in _FEATURES
+REGISTER_BYTES = 64 if AVX512 else 32 if "+avx" in _FEATURES else 16
+ROWS = 4
+
+I32 = ir.IntType(32)
+
+
+class Block(types.Type):
+    def __init__(self, dtype: Any, width: int | None = None) -> None:
+        self.dtype = dtype
+        self.width = width or REGISTER_BYTES * 8 // dtype.bitwidth
+        super().__init__(f"Block({dtype}, {self.width})")
+
+
+@register_model(Block)
+class _BlockModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, block: Block) -> None:
+        element = manager.lookup(block.dtype).get_value_type()
+        super().__init__(manager, block, ir.VectorType(element, ROWS * block.width))
+
+
+def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    lanes = list(lanes)
+    return builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
+
+
+def splat(builder: Any, scalar: Any, count: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
+    return shuffle(builder, single, single, [0] * count)
+
+
+def split_rows(builder: Any, block: Any) -> list[Any]:
+    width = block.type.count // ROWS
+    return [shuffle(builder, block, block, range(r * width, (r + 1) * width)) for r in range(ROWS)]
+
+
+def join_rows(builder: Any, rows: list[Any]) -> Any:
+    while len(rows) > 1:
+        pairs = zip(rows[::2], rows[1::2], strict=True)
+        rows = [shuffle(builder, a, b, range(2 * a.type.count)) for a, b in pairs]
+    return rows[0]
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def suffix(vector: Any) -> str:
+    return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
+
+
+def _first_block(*kinds: Any) -> Any:
+    return next((kind for kind in kinds if isinstance(kind, Block)), None)
+
+
+def _blocks(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """Broadcast the scalars among some operands, in the precision of the blocks."""
+    block = _first_block(*kinds)
+    return [
+        value
+        if isinstance(kind, Block)
+        else splat(builder, context.cast(builder, value, kind, block.dtype), ROWS * block.width)
+        for kind, value in zip(kinds, values, strict=True)
+    ]
+
+
+def _define_operator(function: Any, emit: Callable[..., Any], dtype: Any = None) -> None:
+    @type_callable(function)
+    def infer(context: Any) -> Any:
+        def typer(left: Any, right: Any) -> Any:
+            block = _first_block(left, right)
+            return block and Block(dtype or block.dtype, block.width)
+
+        return typer
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return emit(builder, *_blocks(context, builder, signature.args, arguments))
+
+    for operands in (Block, Block), (Block, types.Number), (types.Number, Block):
+        lower_builtin(function, *operands)(lower)
+
+
+def _define_arithmetic(instruction: str, *functions: Any) -> None:
+    # Fused multiply-add is the only liberty taken: NaN and the order of sums are kept.
+    for function in functions:
+        _define_operator(
+            function, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+        )
+
+
+def _define_comparison(symbol: str, function: Any) -> None:
+    _define_operator(
+        function, lambda builder, a, b: builder.fcmp_ordered(symbol, a, b), types.boolean
+    )
+
+
+_define_arithmetic("fadd", operator.add, operator.iadd)
+_define_arithmetic("fsub", operator.sub, operator.isub)
+_define_arithmetic("fmul", operator.mul, operator.imul)
+_define_arithmetic("fdiv", operator.truediv)
+_define_comparison("<", operator.lt)
+_define_comparison("<=", operator.le)
+_define_comparison(">=", operator.ge)
+
+
+def _elementwise(name: str) -> Callable[..., Any]:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operands = _blocks(context, builder, signature.args, arguments)
+        return call(builder, f"llvm.{name}.{suffix(operands[0])}", operands[0].type, *operands)
+
+    return lower
+
+
+@intrinsic
+def sqrt(typing: Any, block: Any) -> Any:
+    return block(block), _elementwise("sqrt")
+
+
+@intrinsic
+def rint(typing: Any, block: Any) -> Any:
+    return block(block), _elementwise("rint")
+
+
+@intrinsic
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        options = _blocks(context, builder, signature.args[1:], arguments[1:])
+        return builder.select(arguments[0], *options)
+
+    return _first_block(chosen, other)(mask, chosen, other), lower
+
+
+@intrinsic
+def full(typing: Any, like: Any, value: Any) -> Any:
+    """A scalar in every lane, in the precision of a view or a block."""
+    block = Block(like.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        scalar = context.cast(builder, arguments[1], value, like.dtype)
+        return splat(builder, scalar, ROWS * block.width)
+
+    return block(like, value), lower
+
+
+@intrinsic
+def row_numbers(typing: Any, like: Any) -> Any:
+    block = Block(like.dtype)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        numbers = [float(row) for row in range(ROWS) for _ in range(block.width)]
+        return context.get_value_type(block)(numbers)
+
+    return block(like), lower
+
+
+@intrinsic
+def width_of(typing: Any, like: Any) -> Any:
+    """The number of columns in a block of that precision, as a compile-time constant."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.get_constant(types.intp, Block(like.dtype).width)
+
+    return types.intp(like), lower
+
+
+@intrinsic
+def sum_rows(typing: Any, block: Any) -> Any:
+    """The sum of the rows, in every row."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, c, d = split_rows(builder, arguments[0])
+        return join_rows(builder, [builder.fadd(builder.fadd(a, b), builder.fadd(c, d))] * ROWS)
+
+    return block(block), lower
+
+
+def _float_format(block: Block) -> tuple[Any, int, int]:
+    """The integer vector of the same size, the mantissa's bits and the exponent's bias."""
+    mantissa, bias = {32: (23, 127), 64: (52, 1023)}[block.dtype.bitwidth]
+    return ir.VectorType(ir.IntType(block.dtype.bitwidth), ROWS * block.width), mantissa, bias
+
+
+@intrinsic
+def exponent(typing: Any, block: Any) -> Any:
+    """``floor(log2(v))`` for positive ``v``."""
+    bits, mantissa, bias = _float_format(block)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        biased = builder.lshr(builder.bitcast(arguments[0], bits), bits([mantissa] * bits.count))
+        return builder.sitofp(builder.sub(biased, bits([bias] * bits.count)), arguments[0].type)
+
+    return block(block), lower
+
+
+@intrinsic
+def two_to(typing: Any, block: Any) -> Any:
+    """``2**n`` for whole ``n``; zero or infinity where that is out of range."""
+    bits, mantissa, bias = _float_format(block)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (power,) = arguments
+        for keep_if, limit in (">", -bias), ("<", bias + 1):
+            bound = power.type([float(limit)] * bits.count)
+            power = builder.select(builder.fcmp_ordered(keep_if, power, bound), power, bound)
+        biased = builder.add(builder.fptosi(power, bits), bits([bias] * bits.count))
+        return builder.bitcast(builder.shl(biased, bits([mantissa] * bits.count)), power.type)
+
+    return block(block), lower

@@ -1,0 +1,1 @@
+"""Layers in the style of the Theano tutorials: each has ``input``, ``output`` and ``params``."""

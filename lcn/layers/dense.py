@@ -1,0 +1,76 @@
+"""Fully connected layers."""
+
+from typing import Any
+
+import numpy as np
+
+from lcn import checks
+from lcn.backends import graph_backend_for
+from lcn.formulas import Tensor
+from lcn.layers.parameters import Seed, glorot_uniform, parameter
+
+
+class DenseLayer:
+    """``input @ W + b`` on flattened samples, with no activation.
+
+    Parameters
+    ----------
+    input : Theano or PyTensor variable
+        Samples on the first axis.
+    n_in, n_out : int
+        The number of values in a sample, before and after.
+    rng : int, Generator or RandomState, optional
+        Draws the weights, from Glorot and Bengio's uniform distribution.
+    W, b : array or shared variable, optional
+        (n_in, n_out) weights and (n_out,) biases to start from.
+    """
+
+    def __init__(
+        self,
+        input: Tensor,
+        n_in: int,
+        n_out: int,
+        *,
+        rng: Seed = None,
+        W: Any = None,
+        b: Any = None,
+    ) -> None:
+        backend = graph_backend_for(input, type(self).__name__)
+        x = backend.as_float(input)
+        if x.ndim < 2:
+            raise ValueError(f"The input must have samples on its first axis; got {x.ndim} axes.")
+        shape = checks.integer("n_in", n_in), checks.integer("n_out", n_out)
+        weights = glorot_uniform(shape, rng) if W is None else W
+        self.W = parameter(backend, "W", weights, shape, x.dtype)
+        self.b = parameter(backend, "b", np.zeros(n_out) if b is None else b, shape[1:], x.dtype)
+        self.input = input
+        self.output = backend.xp.dot(x.reshape((x.shape[0], n_in)), self.W) + self.b
+        self.params = [self.W, self.b]
+
+
+class SoftmaxLayer(DenseLayer):
+    """A `DenseLayer` whose ``output`` holds class probabilities.
+
+    Attributes
+    ----------
+    log_output : variable
+        Their logarithms, computed stably.
+    prediction : variable
+        The likeliest class of each sample.
+    """
+
+    def __init__(self, input: Tensor, n_in: int, n_out: int, **options: Any) -> None:
+        super().__init__(input, n_in, n_out, **options)
+        backend = graph_backend_for(input, type(self).__name__)
+        self._xp, scores = backend.xp, self.output
+        peak = backend.library.gradient.disconnected_grad(scores).max(axis=1, keepdims=True)
+        shifted = scores - peak
+        self.log_output = shifted - self._xp.log(self._xp.exp(shifted).sum(axis=1, keepdims=True))
+        self.output = self._xp.exp(self.log_output)
+        self.prediction = scores.argmax(axis=1)
+        self._classes = np.arange(n_out, dtype="int32")
+
+    def negative_log_likelihood(self, labels: Tensor) -> Tensor:
+        """The mean cross-entropy, for a vector of class numbers."""
+        is_label = self._xp.eq(labels[:, None], self._classes)
+        return -self._xp.where(is_label, self.log_output, 0).sum(axis=1).mean()

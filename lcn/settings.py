@@ -1,0 +1,68 @@
+"""Hashable descriptions of an operation, read by the formulas and the kernels alike.
+
+Pickled graphs hold these tuples, so a new field goes last and has a default.
+"""
+
+from typing import Literal, NamedTuple
+
+from lcn.windows import Window
+
+
+class Local(NamedTuple):
+    """``v / max(s, c, threshold)``, with ``v`` and ``s`` taken over a window."""
+
+    window: Window
+    renormalize: bool
+    across_maps: bool
+    # Whether v is x less its local mean, or x itself.
+    centre: bool
+    # s² is the local mean of v² ("power") or the variance of the window; None does not divide.
+    spread: Literal["power", "variance"] | None
+    threshold: float = 1.0
+    mean_floor: bool = False
+    # Whether s is the length of the patch rather than its root mean square.
+    patch_length: bool = False
+
+    @property
+    def filters_in_a_row(self) -> int:
+        """How many window radii away a pixel can be and still reach an output, c aside."""
+        return 2 if self.centre and self.spread == "power" else 1
+
+
+class Response(NamedTuple):
+    """``x / (k + alpha · Σ x²)^beta``, summed over neighbouring maps."""
+
+    size: int
+    alpha: float
+    beta: float
+    k: float
+
+    @property
+    def filters_in_a_row(self) -> int:
+        return 1
+
+
+class Global(NamedTuple):
+    """``scale · v / max(√(bias + mean(v²)), threshold)`` over a whole sample."""
+
+    threshold: float
+    scale: float
+    bias: float
+
+
+Settings = Local | Response | Global
+
+
+def mixes_maps(settings: Settings) -> bool:
+    return not isinstance(settings, Local) or settings.across_maps
+
+
+class Convolution(NamedTuple):
+    stride: tuple[int, int]
+    padding: tuple[int, int]
+
+
+class Pooling(NamedTuple):
+    shape: tuple[int, int]
+    stride: tuple[int, int]
+    mode: Literal["max", "mean"]

@@ -1,0 +1,128 @@
+"""The same graphs on a device: `pytest -m device --device opencl0:0`, `jax` or `gpu`."""
+
+import importlib.util
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import reference
+from helpers import CASES, METHODS, awkward_maps, kernel_gradient, op_names, variable
+from numpy.testing import assert_allclose
+
+import lcn
+from lcn.kernels import convolution, pooling
+from lcn.settings import Convolution, Pooling
+
+
+@pytest.fixture
+def on_device(library, device):
+    if device == "cpu":
+        pytest.skip("needs --device")
+    return library
+
+
+def assert_stays_on_device(library, function, *inputs):
+    graph = function.maker.fgraph
+    if library.__name__ == "pytensor":
+        import jax
+
+        # One XLA program with no call back to Python has nothing to cross with.
+        shared = [item.storage[0] for item in function.input_storage[len(inputs) :]]
+        program = jax.jit(function.vm.jit_fn).lower(*inputs, *shared).as_text()
+        assert "stablehlo" in program and "callback" not in program
+        return program
+
+    assert not any(name.startswith("lcn") for name in op_names(function))
+    for node in graph.toposort():
+        name = type(node.op).__name__
+        if name == "HostFromGpu":
+            assert node.outputs[0] in graph.outputs
+        elif not name.startswith("Gpu"):  # The host may work on shapes, and on nothing else.
+            assert all(v.ndim == 0 or "float" not in v.dtype or v.broadcastable == (True,) * v.ndim
+                       for v in node.outputs), node  # fmt: skip
+    return None
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("method", "options"), CASES[: len(METHODS) + 1])
+def test_normalization(on_device, rng, photos, method, options):
+    x, g = variable(on_device), variable(on_device)
+    y = lcn.NormLayer(x, method=method, **options).output
+    function = on_device.function([x, g], [y, on_device.grad(None, x, known_grads={y: g})])
+    batches = rng.standard_normal((2, 3, 7, 12), "float32"), photos[..., :30, 80:].astype("float32")
+    for batch in *batches, awkward_maps():
+        weights = rng.standard_normal(batch.shape, "float32")
+        value, gradient = map(np.asarray, function(batch, weights))
+        assert value.dtype == gradient.dtype == "float32"
+        assert_allclose(value, lcn.normalize(batch, method, **options), atol=1e-4, rtol=1e-5)
+        expected = kernel_gradient(method, batch, weights, **options)
+        assert_allclose(gradient, expected, atol=1e-4 * abs(expected).max())
+    assert_stays_on_device(on_device, function, batch, weights)
+
+
+@pytest.mark.device
+def test_plain_graph_with_unknown_sizes(on_device, rng):
+    x, batch = variable(on_device), rng.standard_normal((2, 3, 7, 12), "float32")
+    y = lcn.local_contrast_norm(x, 3, fused=False)
+    value, gradient = on_device.function([x], [y, on_device.grad((y * batch).sum(), x)])(batch)
+    assert_allclose(value, reference.lcn(batch, 3), atol=1e-5)
+    assert_allclose(gradient, kernel_gradient("lcn", batch, batch, kernel_shape=3), atol=1e-4)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize("mode", ["max", "mean"])
+def test_convolution_and_pooling(on_device, rng, mode):
+    x, g = variable(on_device), variable(on_device)
+    conv = lcn.ConvLayer(x, (4, 3, 3, 2), border_mode=1, stride=(1, 2), rng=0)
+    y = lcn.PoolLayer(conv.output, 3, stride=2, mode=mode).output
+    gradients = on_device.grad(None, [x, *conv.params], known_grads={y: g})
+    function = on_device.function([x, g], [y, *gradients])
+
+    settings, pools, W = (
+        Convolution((1, 2), (1, 1)),
+        Pooling((3, 3), (2, 2), mode),
+        conv.W.get_value(),
+    )
+    for shape in (2, 3, 9, 12), (3, 3, 14, 7):
+        batch = rng.standard_normal(shape, "float32")
+        maps = convolution.forward(settings, batch, W)
+        pooled = pooling.gather(pools, maps, maps)
+        pulled = pooling.scatter(pools, maps, pooled)
+        expected = [
+            pooled,
+            convolution.input_gradient(settings, batch, W, pulled),
+            convolution.filter_gradient(settings, batch, W, pulled),
+            pulled.sum(axis=(0, 2, 3)),
+        ]
+        for result, wanted in zip(function(batch, pooled), expected, strict=True):
+            assert_allclose(result, wanted, atol=1e-4, rtol=1e-5)
+    if program := assert_stays_on_device(on_device, function, batch, pooled):
+        assert "stablehlo.reduce_window" in program
+        convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
+        assert convolutions and all("HIGHEST" in line for line in convolutions)
+
+
+def test_load_backend_names_the_library_and_the_device(library):
+    assert lcn.load_backend(library.__name__) is library
+    assert lcn.describe_backend(library) == f"{library.__name__} {library.__version__} on the CPU"
+
+
+def test_a_missing_gpu_is_an_error_with_a_cure(library):
+    script = f"import lcn; lcn.load_backend({library.__name__!r}, 'cuda99')"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "RuntimeError" in result.stderr and "install" in result.stderr.splitlines()[-1]
+
+
+def test_a_missing_library_is_an_error_with_a_cure(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(ImportError, match=r"pip install '\.\[pytensor\]'"):
+        lcn.load_backend()
+
+
+def test_bad_names():
+    with pytest.raises(ValueError, match="name"):
+        lcn.load_backend("torch")
+    with pytest.raises(ValueError, match="device"):
+        lcn.load_backend("pytensor", "opencl0:0")

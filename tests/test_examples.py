@@ -1,0 +1,69 @@
+"""The examples, run as a user runs them."""
+
+import gzip
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from PIL import Image
+from sklearn.datasets import load_digits
+
+
+def run(script, *arguments, check=True):
+    command = [sys.executable, ROOT / "examples" / script, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (result.returncode == 0) == check, result.stderr
+    return result.stdout if check else result.stderr
+
+
+def accuracy(output):
+    return float(output.splitlines()[-1].rpartition(": ")[2].rstrip("%"))
+
+
+@pytest.mark.device
+def test_cnn_learns_the_digits(library, device):
+    epochs = 2 if device.startswith("opencl") else 6
+    output = run("cnn.py", "--backend", library.__name__, "--device", device, "--epochs", epochs)
+    assert ("on the CPU" in output) == (device == "cpu")
+    assert accuracy(output) > (60 if epochs == 2 else 90)
+
+
+@pytest.fixture
+def idx_folder(tmp_path):
+    digits = load_digits()
+    arrays = {"images": digits.images * 15, "labels": digits.target}
+    for kind, array in arrays.items():
+        for name, part in (
+            (f"train-{kind}-idx.gz", array[:1500]),
+            (f"T10K-{kind}.idx", array[1500:]),
+        ):
+            header = bytes([0, 0, 8, part.ndim]) + np.array(part.shape, ">u4").tobytes()
+            data = header + part.astype("uint8").tobytes()
+            (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    return tmp_path
+
+
+def test_cnn_reads_idx_files_and_can_leave_the_layer_out(library, idx_folder):
+    output = run("cnn.py", idx_folder, "--no-norm", "--epochs", 8, "--backend", library.__name__)
+    assert accuracy(output) > 70
+
+
+def test_cnn_names_a_damaged_file(idx_folder):
+    damaged = idx_folder / "T10K-images.idx"
+    damaged.write_bytes(damaged.read_bytes()[:-10])
+    assert damaged.name in run("cnn.py", idx_folder, check=False)
+
+
+def test_theano_script(theano):
+    assert accuracy(run("theano_script.py")) > 85
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "P", "I;16"])
+def test_gallery(tmp_path, photos, mode):
+    pixels = photos[0].transpose(1, 2, 0)
+    grey = Image.fromarray(pixels[..., 0].astype("uint16") * 257)
+    (grey if mode == "I;16" else Image.fromarray(pixels).convert(mode)).save(tmp_path / "in.PNG")
+    run("gallery.py", tmp_path / "in.PNG", "--output", tmp_path / "out.png")
+    assert np.asarray(Image.open(tmp_path / "out.png").convert("L")).std() > 20

@@ -1,0 +1,141 @@
+"""The fused kernels on shapes that exercise their tiles, lanes and threads."""
+
+import concurrent.futures
+import multiprocessing
+import os
+import subprocess
+import sys
+import tracemalloc
+
+import numba
+import numpy as np
+import pytest
+import reference
+from helpers import WINDOWED, assert_is_gradient, each_case, kernel_gradient
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lcn
+from lcn.kernels import plans, tiles
+
+odd = st.sampled_from([1, 3, 5, 9, 11, 19, 35, 41])
+
+
+@st.composite
+def windowed_cases(draw):
+    method = draw(st.sampled_from(WINDOWED))
+    options = dict(
+        kernel_shape=draw(st.tuples(odd, odd).filter(lambda pair: pair[0] * pair[1] < 400)),
+        sigma=draw(st.sampled_from([0.7, 2.0, np.inf])),
+        border=draw(st.sampled_from(["zero", "renormalize"])),
+    )
+    if method != "subtractive":
+        options["threshold"] = draw(st.sampled_from([1e-2, 0.8]))
+    if method not in ("subtractive", "pinto"):
+        options["floor"] = draw(st.sampled_from(["mean", None]))
+    if method not in ("jarrett", "pinto"):
+        options["across_maps"] = draw(st.booleans())
+    return method, options
+
+
+cases = windowed_cases() | st.tuples(
+    st.just("lrn"), st.fixed_dictionaries(dict(size=odd, alpha=st.just(0.2)))
+)
+shapes = st.tuples(st.integers(1, 5), st.integers(1, 5), st.integers(1, 45), st.integers(1, 70))
+
+
+def check_against_reference(method, options, shape):
+    x, g = np.random.default_rng(0).standard_normal((2, *shape))
+    expected = reference.normalize(method, x, **options)
+    for fused in True, False:
+        y = lcn.normalize(x, method, channel_axis=1, fused=fused, **options)
+        assert_allclose(y, expected, atol=1e-10)
+    single = lcn.normalize(x.astype("float32"), method, channel_axis=1, **options)
+    assert_allclose(single, expected, atol=1e-4)
+    gradient = kernel_gradient(method, x, g, **options)
+    assert_is_gradient(gradient, method, x, g, rtol=1e-4, **options)
+
+
+@settings(max_examples=150)
+@given(cases, shapes)
+def test_whole_planes(case, shape):
+    check_against_reference(*case, shape)
+
+
+@settings(max_examples=100)
+@given(cases, st.tuples(st.just(2), st.integers(1, 3), st.integers(30, 110), st.integers(30, 110)))
+def test_planes_in_pieces(case, shape):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "_PIECE_BYTES", 2048)
+        patch.setattr(plans, "_WHOLE_BYTES", 0)
+        patch.setattr(plans, "_WHOLE_BYTES_WITH_MEAN", 0)
+        plans.plan.cache_clear()
+        check_against_reference(*case, shape)
+    plans.plan.cache_clear()
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 370, 410), (1, 1, 2, 70_000), (1, 1, 70_000, 2)])
+def test_large_planes(shape):
+    check_against_reference("lcn", dict(kernel_shape=5), shape)
+
+
+@each_case
+def test_float32_gradient_matches_float64(photos, rng, method, options):
+    x = photos + rng.standard_normal(photos.shape, "float32")
+    g = rng.standard_normal(x.shape, "float32")
+    expected = kernel_gradient(method, x.astype("float64"), g.astype("float64"), **options)
+    error = kernel_gradient(method, x, g, **options) - expected
+    assert np.linalg.norm(error) < 1e-5 * np.linalg.norm(expected)
+
+
+def test_forward_needs_only_its_output_and_small_scratch():
+    x = np.ones((1, 1, 3000, 3000), "float32")
+    lcn.local_contrast_norm(x[..., :9, :9])
+    tracemalloc.start()
+    lcn.local_contrast_norm(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert x.nbytes <= peak < x.nbytes + 2e6 * numba.config.NUMBA_NUM_THREADS
+
+
+@pytest.fixture
+def batch(rng):
+    return rng.standard_normal((4, 2, 400, 400), "float32")
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_thread_count_does_not_matter(batch, monkeypatch, threads):
+    expected = lcn.local_contrast_norm(batch), kernel_gradient("lcn", batch, batch[::-1])
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    assert_array_equal(lcn.local_contrast_norm(batch), expected[0])
+    assert_array_equal(kernel_gradient("lcn", batch, batch[::-1]), expected[1])
+
+
+def test_eight_threads_at_once(batch):
+    inputs = [batch * scale for scale in range(1, 17)]
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lcn.local_contrast_norm, inputs))
+    assert_array_equal(results, [lcn.local_contrast_norm(x) for x in inputs])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods())
+def test_process_pools_after_the_parent_ran_a_kernel(batch, start):
+    expected = lcn.local_contrast_norm(batch)
+    with multiprocessing.get_context(start).Pool(2) as pool:
+        results = pool.map_async(lcn.local_contrast_norm, [batch] * 3).get(timeout=120)
+    assert_array_equal(results, [expected] * 3)
+
+
+def test_a_new_process_loads_the_kernel_from_disk_and_obeys_the_thread_limit(batch):
+    lcn.local_contrast_norm(batch)
+    script = """
+import sys, threading, numpy, lcn
+lcn.local_contrast_norm(numpy.ones((4, 2, 400, 400), "float32"))
+assert lcn.kernels.local._forward.stats.cache_hits
+assert threading.active_count() == 1
+assert not {"theano", "pytensor", "jax", "dask", "sklearn"} & set(sys.modules)
+"""
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

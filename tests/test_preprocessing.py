@@ -1,0 +1,138 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import METHODS, variable
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.datasets import load_digits
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import RidgeClassifier
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import lcn
+from lcn.preprocessing import ZCA, MeanSubtraction, Normalizer
+
+
+def whitened(train, x, epsilon, keep=None):
+    rows = train.reshape(len(train), -1).astype("float64")
+    variances, U = np.linalg.eigh(np.cov(rows.T, bias=True))
+    gains = (np.maximum(variances, 0) + epsilon) ** -0.5
+    if keep:
+        gains[:-keep] = 0
+    return ((x.reshape(len(x), -1) - rows.mean(axis=0)) @ (U * gains) @ U.T).reshape(x.shape)
+
+
+@pytest.mark.parametrize("samples", [10, 5000])
+@pytest.mark.parametrize("keep", [None, 4])
+@pytest.mark.parametrize(("dtype", "atol"), [("float32", 1e-3), ("float64", 1e-9)])
+def test_zca_matches_its_definition(rng, samples, keep, dtype, atol):
+    x = (100 + rng.standard_normal((samples + 5, 2, 3, 5)).cumsum(axis=3)).astype(dtype)
+    train, test = x[:-5], x[-5:]
+    zca = ZCA(0.3, keep).fit(train)
+    y = zca.transform(test)
+    assert y.dtype == dtype
+    assert_allclose(y, whitened(train, test, 0.3, keep), atol=atol)
+    if keep is None:
+        assert_allclose(zca.inverse_transform(y), test, atol=atol)
+
+
+def test_zca_keeps_the_largest_components(rng):
+    x = rng.standard_normal((2000, 4)) * [1, 30, 0.1, 10]
+    y = ZCA(0, n_components=2).fit_transform(x)
+    assert_allclose(y.std(axis=0), [0, 1, 0, 1], atol=0.02)
+
+
+def test_zca_on_few_large_images_builds_no_covariance(rng):
+    x = rng.integers(0, 256, (10, 3, 100, 100), "uint8")
+    tracemalloc.start()
+    zca = ZCA().fit(x)
+    y = zca.transform(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
+    assert_allclose(np.linalg.svd(y.reshape(10, -1), compute_uv=False)[:9], 10**0.5, rtol=1e-3)
+    assert_allclose(zca.inverse_transform(y), x, atol=0.5)
+
+
+@pytest.mark.parametrize("transformer", [ZCA(), MeanSubtraction()])
+def test_another_sample_shape_is_refused(rng, transformer):
+    with pytest.raises(NotFittedError):
+        clone(transformer).transform(np.ones((2, 3, 4, 5)))
+    fitted = clone(transformer).fit(rng.standard_normal((9, 3, 4, 5)))
+    for apply in fitted.transform, fitted.inverse_transform:
+        with pytest.raises(ValueError, match=r"\(3, 4, 5\).*\(3, 5, 4\)"):
+            apply(np.ones((2, 3, 5, 4)))
+
+
+@pytest.mark.parametrize(
+    ("transformer", "x", "message"),
+    [
+        (ZCA(epsilon=-1), np.eye(4), "epsilon"),
+        (ZCA(epsilon=0), np.eye(4), "epsilon=0"),
+        (ZCA(n_components=5), np.eye(4), "n_components"),
+        (ZCA(), np.full((3, 4), np.nan), "NaN"),
+        (ZCA(), np.ones((0, 4)), "empty"),
+        (MeanSubtraction("image"), np.eye(4), "per"),
+        (MeanSubtraction("channel"), np.eye(4), "4 axes"),
+        (MeanSubtraction("channel"), np.ones((2, 8, 8, 3)), "channel_axis=-1"),
+        (Normalizer(kernel_shape=4), np.ones((2, 8, 8)), "kernel_shape"),
+        (Normalizer(), np.ones((20, 64)), "batch of images"),
+    ],
+)
+def test_bad_fits(transformer, x, message):
+    with pytest.raises(ValueError, match=message):
+        transformer.fit(x)
+
+
+def test_mean_subtraction(rng):
+    x = rng.integers(0, 256, (20, 3, 6, 7), "uint8")
+    assert_allclose(MeanSubtraction().fit_transform(x), x - x.mean(axis=0), atol=1e-4)
+    colour = MeanSubtraction("channel").fit(x)
+    smaller = colour.transform(x[..., :5, :5])
+    assert smaller.dtype == "float32"
+    assert_allclose(smaller, x[..., :5, :5] - x.mean(axis=(0, 2, 3))[:, None, None], atol=1e-4)
+    assert_allclose(colour.inverse_transform(smaller), x[..., :5, :5], atol=1e-4)
+    last = MeanSubtraction("channel", channel_axis=-1).fit_transform(x.transpose(0, 2, 3, 1))
+    assert_allclose(last.transpose(0, 3, 1, 2), colour.transform(x), atol=1e-4)
+    assert_allclose(
+        MeanSubtraction("channel").fit_transform(x[:, 0]), x[:, 0] - x[:, 0].mean(), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_normalizer_treats_the_first_axis_as_samples(rng, method):
+    x = rng.standard_normal((4, 1, 8, 8))
+    expected = lcn.normalize(x, method)
+    assert_array_equal(Normalizer(method).fit_transform(x), expected)
+    assert_array_equal(Normalizer(method).fit_transform(x[:, 0]), expected[:, 0])
+
+
+def flatten(batch):
+    return batch.reshape(len(batch), -1)
+
+
+def test_pipeline_grid_search_and_pickle():
+    digits = load_digits()
+    x, y = digits.images[:600], digits.target[:600]
+    steps = MeanSubtraction(), Normalizer(sigma=1.0), ZCA(), FunctionTransformer(flatten)
+    grid = {"normalizer__kernel_shape": [1, 5], "zca__epsilon": [0.1, 1.0]}
+    search = GridSearchCV(make_pipeline(*steps, RidgeClassifier()), grid, cv=2).fit(x, y)
+    # A window of 1 erases the image, so the search must have reached the option.
+    assert search.best_estimator_[1].get_params() == dict(method="lcn", sigma=1.0, kernel_shape=5)
+    assert search.best_score_ > 0.7
+    assert_array_equal(pickle.loads(pickle.dumps(search)).predict(x), search.predict(x))
+
+
+@pytest.mark.parametrize("transformer", [ZCA(), ZCA(n_components=3), MeanSubtraction("channel")])
+def test_fitted_transformers_apply_to_symbolic_variables(library, quick_mode, rng, transformer):
+    data = rng.standard_normal((8, 2, 3, 5), "float32")
+    fitted, x = clone(transformer).fit(data.astype("float64")), variable(library)
+    y = fitted.transform(x)
+    assert y.dtype == library.grad((y**2).sum(), x).dtype == "float32"
+    forward, back = library.function([x], [y, fitted.inverse_transform(y)], mode=quick_mode)(data)
+    assert_allclose(forward, fitted.transform(data), atol=1e-5)
+    assert_allclose(back, fitted.inverse_transform(forward), atol=1e-5)
