@@ -195,7 +195,7 @@ class ZCA(_ImageTransformer):
         variances, components = principal_components(X, mean)
         variances, components = variances[:keep], components[:keep].copy()
         has_rest = keep is None and len(components) < features
-        noise = variances[0] * 10 * np.finfo(components.dtype).eps
+        noise = variances[0] * 10 * np.finfo(float_type(X.dtype)).eps
         if epsilon == 0 and (has_rest or variances[-1] <= noise):
             raise ValueError(
                 "epsilon=0 would divide by zero, because X does not vary in every direction. "
@@ -207,28 +207,31 @@ class ZCA(_ImageTransformer):
         self._rest_deviation = epsilon**0.5 if has_rest else None
         return self
 
-    def _rescale(self, X: Tensor, power: int) -> Tensor:
+    def _apply(self, X: Any, inverse: bool) -> Tensor:
+        check_is_fitted(self)
+        X = _floats(X, self.mean_.shape, "ZCA")
+        # The rest is what remains of a sample without its components: float32 would cancel.
+        dtype = np.dtype(np.float64 if self._rest_deviation else X.dtype).name
+        power = 1 if inverse else -1
         rest = self._rest_deviation**power if self._rest_deviation else 0.0
-        gains = (self._deviations**power - rest).astype(X.dtype)
-        components = self.components_.astype(X.dtype, copy=False)
+        gains = (self._deviations**power - rest).astype(dtype)
+        components, mean = self.components_.astype(dtype, copy=False), self.mean_.astype(dtype)
 
         def rescale(batch: Tensor) -> Tensor:
-            rows = batch.reshape((batch.shape[0], self.mean_.size))
+            centred = batch.astype(dtype) if inverse else batch - mean
+            rows = centred.reshape((batch.shape[0], mean.size))
             result = (rows.dot(components.T) * gains).dot(components)
             if rest:
-                result += rows * np.asarray(rest, batch.dtype)
-            return result.reshape((batch.shape[0], *self.mean_.shape))
+                result += rows * np.float64(rest)
+            result = result.reshape((batch.shape[0], *mean.shape))
+            return (result + mean if inverse else result).astype(batch.dtype)
 
         return backend_for(X).map_samples(rescale, X)
 
     def transform(self, X: Any) -> Tensor:
         """Whiten a batch, or a symbolic variable."""
-        check_is_fitted(self)
-        X = _floats(X, self.mean_.shape, "ZCA")
-        return self._rescale(X - self.mean_.astype(X.dtype), -1)
+        return self._apply(X, inverse=False)
 
     def inverse_transform(self, X: Any) -> Tensor:
         """Undo the whitening. With ``n_components``, the other components stay lost."""
-        check_is_fitted(self)
-        X = _floats(X, self.mean_.shape, "ZCA")
-        return self._rescale(X, 1) + self.mean_.astype(X.dtype)
+        return self._apply(X, inverse=True)

@@ -23,18 +23,17 @@ def mean_sample(X: Tensor) -> Array:
     return mean
 
 
-def _centred_rows(batch: Array, mean: Array) -> Array:
-    centred: Array = np.subtract(batch, mean.astype(float_type(batch.dtype)), order="C")
-    return centred.astype(float_type(batch.dtype), copy=False).reshape(len(batch), mean.size)
-
-
 def _scatter(batch: Array, mean: Array) -> Array:
-    """``centredᵀ · centred``, in its upper triangle."""
-    total = np.zeros((mean.size, mean.size), float_type(batch.dtype), order="F")
-    add_square = scipy.linalg.get_blas_funcs("syrk", [total])
+    """``centredᵀ · centred``, in its upper triangle. Only short sums are left to float32."""
+    dtype = float_type(batch.dtype)
+    total = np.zeros((mean.size, mean.size), order="F")
+    part = np.zeros(total.shape, dtype, order="F")
+    room = np.empty((min(len(batch), _SAMPLES_AT_ONCE), *mean.shape), dtype)
+    square = scipy.linalg.get_blas_funcs("syrk", [part])
     for start in range(0, len(batch), _SAMPLES_AT_ONCE):
-        rows = _centred_rows(batch[start : start + _SAMPLES_AT_ONCE], mean)
-        total = add_square(1.0, rows.T, beta=1.0, c=total, overwrite_c=True)
+        samples = batch[start : start + _SAMPLES_AT_ONCE]
+        centred = np.subtract(samples, mean.astype(dtype), out=room[: len(samples)])
+        total += square(1.0, centred.reshape(len(samples), -1).T, c=part, overwrite_c=True)
     return total
 
 
@@ -42,12 +41,14 @@ def principal_components(X: Tensor, mean: Array) -> tuple[Array, Array]:
     """The covariance's eigenvalues, largest first, and its eigenvectors as rows.
 
     With fewer samples than features there are as many as samples, and the covariance itself is
-    never formed.
+    never formed. Both are float64: the variances of images span more than float32 resolves.
     """
     if len(X) < mean.size:
-        rows = _centred_rows(np.asarray(X), mean)
+        rows = np.subtract(np.asarray(X), mean, order="C").reshape(len(X), -1)
         columns, lengths, _ = scipy.linalg.svd(rows.T, full_matrices=False, overwrite_a=True)
-        return lengths.astype(np.float64) ** 2 / len(X), columns.T
+        return lengths**2 / len(X), columns.T
     scatter = backend_for(X).sum_over_samples(functools.partial(_scatter, mean=mean), X)
-    values, vectors = scipy.linalg.eigh(scatter, lower=False, overwrite_a=True, driver="evd")
-    return np.maximum(values[::-1], 0).astype(np.float64) / len(X), vectors.T[::-1]
+    values, vectors = scipy.linalg.eigh(
+        scatter, lower=False, overwrite_a=True, check_finite=False, driver="evd"
+    )
+    return np.maximum(values[::-1], 0) / len(X), vectors.T[::-1]

@@ -37,6 +37,8 @@ def theano(library):
 @pytest.fixture(scope="session")
 def quick_mode(library):
     """All the rewrites, but no machine code: large plain graphs take minutes to compile."""
+    if library.__name__ == "theano":
+        return None  # Its convolution exists only in C.
     return library.compile.Mode(linker="py", optimizer="fast_run")
 
 

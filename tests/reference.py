@@ -1,5 +1,7 @@
 """The definitions, in float64 and tap by tap. Shares no code with the package."""
 
+import math
+
 import numpy as np
 
 
@@ -85,7 +87,8 @@ def gcn(x, threshold=1e-8, scale=1.0, bias=0.0):
     x = np.asarray(x, np.float64)
     out = np.empty_like(x)
     for n, sample in enumerate(x):
-        out[n] = scale * (sample - sample.mean()) / max(np.sqrt(bias + sample.var()), threshold)
+        v = sample - math.fsum(sample.flat) / sample.size
+        out[n] = scale * v / max(np.sqrt(bias + np.mean(v**2)), threshold)
     return out
 
 

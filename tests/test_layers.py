@@ -28,7 +28,9 @@ def test_convolution(library, rng, border_mode, padding, stride):
         ).output
 
     padded = np.pad(x, [(0, 0), (0, 0), *[(size, size) for size in padding]])
-    expected = np.array([[scipy.signal.convolve(s, w, "valid")[0] for w in W] for s in padded])
+    expected = np.array(
+        [[scipy.signal.convolve(s, w[::-1], "valid")[0] for w in W] for s in padded]
+    )
     expected = expected[:, :, :: stride[0], :: stride[1]] + b[:, None, None]
     symbol = variable(library, "float64")
     assert_allclose(convolve(symbol, W, b).eval({symbol: x}), expected, atol=1e-12)

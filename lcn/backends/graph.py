@@ -26,7 +26,7 @@ class GraphBackend(Backend):
 
     @abstractmethod
     def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
-        """Each value's neighbours along an axis, stacked on a new first axis, with zeros outside."""
+        """Each value's neighbours along an axis, stacked on a new first axis; zeros outside."""
 
     @abstractmethod
     def convolve(
