@@ -15,6 +15,7 @@ from lcn.functional import (
 )
 from lcn.layers.conv import ConvLayer
 from lcn.layers.dense import DenseLayer, SoftmaxLayer
+from lcn.layers.filter_bank import FilterBankLayer, RectifyLayer
 from lcn.layers.norm import NormLayer
 from lcn.layers.pool import PoolLayer
 from lcn.windows import gaussian_filter
@@ -25,8 +26,10 @@ __all__ = [
     "METHODS",
     "ConvLayer",
     "DenseLayer",
+    "FilterBankLayer",
     "NormLayer",
     "PoolLayer",
+    "RectifyLayer",
     "SoftmaxLayer",
     "describe_backend",
     "divisive_norm",

@@ -210,21 +210,25 @@ class ZCA(_ImageTransformer):
     def _apply(self, X: Any, inverse: bool) -> Tensor:
         check_is_fitted(self)
         X = _floats(X, self.mean_.shape, "ZCA")
-        # The rest is what remains of a sample without its components: float32 would cancel.
-        dtype = np.dtype(np.float64 if self._rest_deviation else X.dtype).name
         power = 1 if inverse else -1
-        rest = self._rest_deviation**power if self._rest_deviation else 0.0
-        gains = (self._deviations**power - rest).astype(dtype)
-        components, mean = self.components_.astype(dtype, copy=False), self.mean_.astype(dtype)
+        rest = self._rest_deviation and np.asarray(self._rest_deviation**power, X.dtype)
+        gains, components, mean = (
+            array.astype(X.dtype, copy=False)
+            for array in (self._deviations**power, self.components_, self.mean_)
+        )
 
         def rescale(batch: Tensor) -> Tensor:
-            centred = batch.astype(dtype) if inverse else batch - mean
-            rows = centred.reshape((batch.shape[0], mean.size))
-            result = (rows.dot(components.T) * gains).dot(components)
-            if rest:
-                result += rows * np.float64(rest)
+            rows = (batch if inverse else batch - mean).reshape((batch.shape[0], mean.size))
+            scores = rows.dot(components.T)
+            if rest is None:
+                result = (scores * gains).dot(components)
+            else:
+                # Rounding leaves a trace of the components in the remainder, whose gain can be
+                # thousands of times theirs. Projecting a second time removes it.
+                remainder = (rows - scores.dot(components)) * rest
+                result = remainder + (scores * gains - remainder.dot(components.T)).dot(components)
             result = result.reshape((batch.shape[0], *mean.shape))
-            return (result + mean if inverse else result).astype(batch.dtype)
+            return result + mean if inverse else result
 
         return backend_for(X).map_samples(rescale, X)
 

@@ -57,9 +57,15 @@ def mixes_maps(settings: Settings) -> bool:
     return not isinstance(settings, Local) or settings.across_maps
 
 
+class Table(NamedTuple):
+    in_maps: int
+    sources: tuple[tuple[int, ...], ...]  # The input maps that each output map reads.
+
+
 class Convolution(NamedTuple):
     stride: tuple[int, int]
     padding: tuple[int, int]
+    table: Table | None = None  # Only with stride 1 and no padding.
 
 
 class Pooling(NamedTuple):

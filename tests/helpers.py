@@ -45,9 +45,9 @@ def assert_is_gradient(gradient, method, x, weights, rtol=1e-5, **options):
     assert abs((gradient * direction).sum() - expected) <= rtol * scale
 
 
-def awkward_maps(dtype="float32"):
+def awkward_maps():
     """All-zero, constant and half-zero samples."""
-    x = np.zeros((3, 2, 24, 24), dtype)
+    x = np.zeros((3, 2, 24, 24), "float32")
     x[1] = 7.3
     x[2, :, :, 12:] = np.random.default_rng(0).standard_normal((2, 24, 12))
     return x

@@ -1,7 +1,5 @@
 """The definitions, in float64 and tap by tap. Shares no code with the package."""
 
-import math
-
 import numpy as np
 
 
@@ -87,7 +85,7 @@ def gcn(x, threshold=1e-8, scale=1.0, bias=0.0):
     x = np.asarray(x, np.float64)
     out = np.empty_like(x)
     for n, sample in enumerate(x):
-        v = sample - math.fsum(sample.flat) / sample.size
+        v = sample - sample.mean()
         out[n] = scale * v / max(np.sqrt(bias + np.mean(v**2)), threshold)
     return out
 

@@ -1,6 +1,7 @@
 """The examples, run as a user runs them."""
 
 import gzip
+import os
 import subprocess
 import sys
 
@@ -13,7 +14,9 @@ from sklearn.datasets import load_digits
 
 def run(script, *arguments, check=True):
     command = [sys.executable, ROOT / "examples" / script, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    # Theano sets this to keep forked children off its device.
+    environment = {k: v for k, v in os.environ.items() if k != "THEANO_GPU_IS_ALREADY_ACTIVE"}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert (result.returncode == 0) == check, result.stderr
     return result.stdout if check else result.stderr
 

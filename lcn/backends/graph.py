@@ -30,7 +30,7 @@ class GraphBackend(Backend):
 
     @abstractmethod
     def convolve(
-        self, x: Tensor, filters: Tensor, filter_shape: tuple[int, ...], settings: Convolution
+        self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution
     ) -> Tensor: ...
 
     @abstractmethod

@@ -36,7 +36,7 @@ def convolve(settings: Convolution, x: Tensor, filters: Tensor) -> Tensor:
     convolution.output_shape(settings, x, filters)  # For its errors.
     return lax.conv_general_dilated(
         x,
-        filters[:, :, ::-1, ::-1],
+        nodes.dense_filters(settings, filters)[:, :, ::-1, ::-1],
         settings.stride,
         [(size, size) for size in settings.padding],
         precision=lax.Precision.HIGHEST,  # A GPU's default, TF32, keeps three digits.
@@ -77,6 +77,7 @@ _LOWERINGS: dict[type, Callable[..., Tensor]] = {
     nodes.FilterGradient: filter_gradient,
     nodes.Pool: pool,
     nodes.Unpool: unpool,
+    nodes.Tanh: lambda settings, x: jnp.tanh(x),
 }
 
 

@@ -7,11 +7,13 @@ float type.
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lcn import formulas, kernels
 from lcn.formulas import Tensor
-from lcn.kernels import convolution, pooling
+from lcn.kernels import convolution, elementary, filter_bank, pooling
+from lcn.settings import Convolution
 from lcn.windows import positions
 
 if TYPE_CHECKING:
@@ -46,6 +48,19 @@ def _plane(name: str, *axes: Any) -> list[int | None]:
     return [None if None in axis else positions(name, *axis) for axis in zip(*axes, strict=True)]
 
 
+def _convolution(settings: Convolution) -> Any:
+    return filter_bank if settings.table else convolution
+
+
+def dense_filters(settings: Convolution, filters: Tensor) -> Tensor:
+    """Filters for every pair of maps, zero where the table has no connection: what devices run."""
+    if settings.table is None:
+        return filters
+    in_maps, sources = settings.table
+    reads = np.equal.outer(sources, np.arange(in_maps)).astype(filters.dtype)
+    return (filters[:, :, None, :, :] * reads[..., None, None]).sum(axis=1)
+
+
 class Normalize(Node):
     like = 0
 
@@ -77,11 +92,15 @@ class NormalizeGradient(Node):
 
 class Convolve(Node):
     def compute(self, *arrays: Array) -> Array:
-        return convolution.forward(self.settings, *arrays)
+        return _convolution(self.settings).forward(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        filters = dense_filters(self.settings, inputs[1])
+        return backend.convolve(inputs[0], filters, None, self.settings._replace(table=None))
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        x, filters = shapes
-        return x[0], filters[0], *_plane("filter_shape", x[2:], filters[2:], *self.settings)
+        (x, filters), (stride, padding, _) = shapes, self.settings
+        return x[0], filters[0], *_plane("filter_shape", x[2:], filters[2:], stride, padding)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         nodes = InputGradient(self.settings), FilterGradient(self.settings)
@@ -94,7 +113,12 @@ class InputGradient(Node):
     like = 0
 
     def compute(self, *arrays: Array) -> Array:
-        return convolution.input_gradient(self.settings, *arrays)
+        return _convolution(self.settings).input_gradient(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        x, filters, g = inputs
+        own = x.copy()  # The filters may be computed from x.
+        return backend.pull_back(Convolve(self.settings).plain(backend, own, filters), own, g)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, filters, upstream = inputs
@@ -108,7 +132,12 @@ class FilterGradient(Node):
     like = 1
 
     def compute(self, *arrays: Array) -> Array:
-        return convolution.filter_gradient(self.settings, *arrays)
+        return _convolution(self.settings).filter_gradient(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        x, filters, g = inputs
+        own = filters.copy()  # x may be computed from the same filters.
+        return backend.pull_back(Convolve(self.settings).plain(backend, x, own), own, g)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, filters, upstream = inputs
@@ -121,6 +150,14 @@ class Pool(Node):
 
     def compute(self, *arrays: Array) -> Array:
         return pooling.gather(self.settings, *arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        x, values = inputs
+        pooled = backend.pool(x, self.settings)
+        if values is x:
+            return pooled
+        probe = pooled.zeros_like()
+        return backend.pull_back(Unpool(self.settings).plain(backend, x, probe), probe, values)
 
     def output_shape(self, *shapes: Shape) -> Shape:
         x = shapes[0]
@@ -138,5 +175,24 @@ class Unpool(Node):
     def compute(self, *arrays: Array) -> Array:
         return pooling.scatter(self.settings, *arrays)
 
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        x, values = inputs
+        return backend.pull_back(backend.pool(x, self.settings), x, values)
+
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         return [inputs[0].zeros_like(), backend.run(Pool(self.settings), inputs[0], g)]
+
+
+class Tanh(Node):
+    """Both libraries call the C library's tanh value by value, which would dominate a stage."""
+
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return elementary.tanh(*arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        return backend.xp.tanh(*inputs)
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        return [g * (1 - backend.run(self, *inputs) ** 2)]

@@ -15,7 +15,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pytensor.tensor.exceptions import ShapeError
 
 from lcn.backends.graph import GraphBackend, KernelOp
-from lcn.backends.nodes import Convolve, Pool
+from lcn.backends.nodes import Convolve, Pool, Shape
 from lcn.formulas import Tensor
 from lcn.settings import Convolution, Pooling
 
@@ -68,7 +68,7 @@ def _trimmed(count: int) -> slice:
 
 
 class PyTensorBackend(GraphBackend):
-    def static_shape(self, x: Tensor) -> tuple[int | None, ...]:
+    def static_shape(self, x: Tensor) -> Shape:
         return tuple(x.type.shape)
 
     def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
@@ -82,9 +82,11 @@ class PyTensorBackend(GraphBackend):
         return pt.specify_shape(stacked, (size, *a.type.shape))
 
     def convolve(
-        self, x: Tensor, filters: Tensor, filter_shape: tuple[int, ...], settings: Convolution
+        self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution
     ) -> Tensor:
-        return self.run(Convolve(settings), x, pt.specify_shape(filters, filter_shape))
+        return self.run(
+            Convolve(settings), x, pt.specify_shape(filters, filter_shape or filters.type.shape)
+        )
 
     def pool(self, x: Tensor, settings: Pooling) -> Tensor:
         return self.run(Pool(settings), x, x)

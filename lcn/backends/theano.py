@@ -11,6 +11,7 @@ from theano.tensor.nnet import conv2d
 from theano.tensor.signal.pool import pool_2d
 
 from lcn.backends.graph import GraphBackend, KernelOp
+from lcn.backends.nodes import Shape
 from lcn.formulas import Tensor
 from lcn.settings import Convolution, Pooling
 
@@ -61,7 +62,7 @@ theano.compile.optdb.register(
 
 
 class TheanoBackend(GraphBackend):
-    def static_shape(self, x: Tensor) -> tuple[int | None, ...]:
+    def static_shape(self, x: Tensor) -> Shape:
         return tuple(1 if broadcast else None for broadcast in x.broadcastable)
 
     def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
@@ -89,7 +90,7 @@ class TheanoBackend(GraphBackend):
         return T.patternbroadcast(stacked, (count == 1, *a.broadcastable))
 
     def convolve(
-        self, x: Tensor, filters: Tensor, filter_shape: tuple[int, ...], settings: Convolution
+        self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution
     ) -> Tensor:
         return conv2d(
             x,

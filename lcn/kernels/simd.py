@@ -198,6 +198,22 @@ def sum_rows(typing: Any, block: Any) -> Any:
     return block(block), lower
 
 
+@intrinsic
+def row_totals(typing: Any, block: Any) -> Any:
+    """The sum along each row, as a tuple."""
+    totals = types.UniTuple(block.dtype, ROWS)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (sums,) = arguments
+        while (count := sums.type.count) > ROWS:
+            even, odd = (shuffle(builder, sums, sums, range(k, count, 2)) for k in (0, 1))
+            sums = builder.fadd(even, odd)
+        values = [builder.extract_element(sums, I32(row)) for row in range(ROWS)]
+        return context.make_tuple(builder, totals, values)
+
+    return totals(block), lower
+
+
 def _float_format(block: Block) -> tuple[Any, int, int]:
     """The integer vector of the same size, the mantissa's bits and the exponent's bias."""
     mantissa, bias = {32: (23, 127), 64: (52, 1023)}[block.dtype.bitwidth]

@@ -7,9 +7,9 @@ fields are shared by the maps of a group, so the filters run once a group.
 
 from typing import Any, NamedTuple
 
+from lcn.kernels.elementary import inverse_power
 from lcn.kernels.filters import ALONG, DOWN, Grid, blur, blur_lines, gain, pool_moments
 from lcn.kernels.jit import inline, part
-from lcn.kernels.power import inverse_power
 from lcn.kernels.simd import ROWS, full, row_numbers, sqrt, sum_rows, where, width_of
 from lcn.kernels.tiles import Region
 from lcn.kernels.views import get, put

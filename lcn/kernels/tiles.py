@@ -111,15 +111,22 @@ def locate(t: Tiling, groups: int, tile: int) -> tuple[int, Region, Region]:
 
 
 @inline
-def _copy(
-    target: Any, to: int, to_pitch: int, source: Any, start: int, pitch: int, region: Region
+def copy_rectangle(
+    target: Any,
+    to: int,
+    to_pitch: int,
+    source: Any,
+    start: int,
+    pitch: int,
+    rows: int,
+    columns: int,
 ) -> None:
-    width, columns = width_of(source), region.columns
+    width = width_of(source)
     if columns < width:
-        for row in range(region.rows):
+        for row in range(rows):
             copy_few(target, to + row * to_pitch, source, start + row * pitch, columns)
         return
-    for row in range(region.rows):
+    for row in range(rows):
         into, out_of = to + row * to_pitch, start + row * pitch
         column = 0
         while column < columns - width:
@@ -141,11 +148,15 @@ def _starts(t: Tiling, region: Region, plane: int, map_: int) -> tuple[int, int]
 def load(field: Any, batch: Any, t: Tiling, region: Region, map_: int) -> None:
     for plane in range(region.planes):
         in_batch, in_tile = _starts(t, region, plane, map_)
-        _copy(field, in_tile, t.pitch, batch, in_batch, t.width, region)
+        copy_rectangle(
+            field, in_tile, t.pitch, batch, in_batch, t.width, region.rows, region.columns
+        )
 
 
 @part
 def store(batch: Any, field: Any, t: Tiling, region: Region, map_: int) -> None:
     for plane in range(region.planes):
         in_batch, in_tile = _starts(t, region, plane, map_)
-        _copy(batch, in_batch, t.width, field, in_tile, t.pitch, region)
+        copy_rectangle(
+            batch, in_batch, t.width, field, in_tile, t.pitch, region.rows, region.columns
+        )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lcn import checks
+from lcn.backends.graph import GraphBackend
 from lcn.formulas import Tensor
 from lcn.layers.parameters import Seed, feature_maps, glorot_uniform, parameter, per_map
 from lcn.settings import Convolution
@@ -17,12 +18,15 @@ def _padding(border_mode: Any, rows: int, columns: int) -> tuple[int, int]:
     return named[checks.choice("border_mode", border_mode, named)]
 
 
-def checked_filter_shape(filter_shape: Any) -> tuple[int, ...]:
+def checked_filter_shape(filter_shape: Any, backend: GraphBackend, x: Tensor) -> tuple[int, ...]:
     if np.shape(filter_shape) != (4,):
         raise ValueError(
             f"filter_shape must be (out maps, in maps, rows, columns); got {filter_shape!r}."
         )
-    return tuple(checks.integer("filter_shape", size) for size in filter_shape)
+    shape = tuple(checks.integer("filter_shape", size) for size in filter_shape)
+    if (maps := backend.static_shape(x)[1]) not in (None, shape[1]):
+        raise ValueError(f"filter_shape {shape} takes {shape[1]} maps, but the input has {maps}.")
+    return shape
 
 
 class ConvLayer:
@@ -61,12 +65,8 @@ class ConvLayer:
         b: Any = None,
     ) -> None:
         backend, x = feature_maps(input, "ConvLayer")
-        shape = checked_filter_shape(filter_shape)
+        shape = checked_filter_shape(filter_shape, backend, x)
         settings = Convolution(checks.pair("stride", stride), _padding(border_mode, *shape[2:]))
-        if (maps := backend.static_shape(x)[1]) not in (None, shape[1]):
-            raise ValueError(
-                f"filter_shape {shape} takes {shape[1]} maps, but the input has {maps}."
-            )
 
         filters = glorot_uniform(shape, rng) if W is None else W
         self.W = parameter(backend, "W", filters, shape, x.dtype)

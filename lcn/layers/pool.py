@@ -3,6 +3,7 @@
 from typing import Literal
 
 from lcn import checks
+from lcn.backends.nodes import Pool
 from lcn.formulas import Tensor
 from lcn.layers.parameters import feature_maps
 from lcn.settings import Pooling
@@ -19,6 +20,8 @@ class PoolLayer:
     stride : int or (int, int), optional
         By default ``pool_shape``. A smaller one makes the pools overlap.
     mode : {"max", "mean"}
+    fused : bool
+        On Theano's CPU, use lcn's threaded kernel instead of ``pool_2d``. PyTensor always does.
 
     Attributes
     ----------
@@ -34,11 +37,15 @@ class PoolLayer:
         *,
         stride: int | tuple[int, int] | None = None,
         mode: Literal["max", "mean"] = "max",
+        fused: bool = False,
     ) -> None:
         backend, x = feature_maps(input, "PoolLayer")
         shape = checks.pair("pool_shape", pool_shape)
         steps = shape if stride is None else checks.pair("stride", stride)
         checks.choice("mode", mode, ("max", "mean"))
+        node = Pool(Pooling(shape, steps, mode))
         self.input = input
-        self.output = backend.pool(x, Pooling(shape, steps, mode))
+        self.output = (
+            backend.run(node, x, x) if checks.flag("fused", fused) else node.plain(backend, x, x)
+        )
         self.params: list[Tensor] = []

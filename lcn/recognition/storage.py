@@ -1,0 +1,98 @@
+"""A network in one file: an ``.npz`` archive with a JSON header, read without pickle."""
+
+import dataclasses
+import json
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lcn.recognition.network import Network, Stage
+
+Arrays = dict[str, NDArray[Any]]
+PathLike = str | os.PathLike[str]
+
+FORMAT = "lcn network"
+VERSION = 1
+
+
+def architecture(network: Network) -> dict[str, Any]:
+    return {
+        "input_shape": list(network.shapes[0]),
+        "stages": [dataclasses.asdict(stage) for stage in network.stages],
+        "classes": network.classes,
+        "hidden": list(network.hidden),
+    }
+
+
+def _arrays(network: Network) -> Arrays:
+    return network.parameters | {f"stage{i}.table": t for i, t in enumerate(network.tables)}
+
+
+def _assemble(description: dict[str, Any], arrays: Arrays) -> Network:
+    stages = [Stage(**stage) for stage in description["stages"]]
+    network = Network(**description | {"stages": stages})
+    for name, expected in _arrays(network).items():
+        if arrays[name].shape != expected.shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {expected.shape}")
+        expected[...] = arrays[name]
+    return network
+
+
+def write(path: PathLike, network: Network, training: Arrays) -> None:
+    """Save a network with a run's state. The old file stays whole until the new one is."""
+    header = {"format": FORMAT, "version": VERSION, "architecture": architecture(network)}
+    arrays = {name: np.asarray(value) for name, value in _arrays(network).items()}
+    _assemble(architecture(network), arrays)  # Write nothing that would not load.
+    arrays |= {f"training.{name}": value for name, value in training.items()}
+    arrays["header"] = np.array(json.dumps(header))
+
+    target = Path(path)
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        with partial.open("wb") as file:
+            np.savez(file, **arrays)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: PathLike) -> tuple[Network, Arrays]:
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if damaged := archive.testzip():
+                    raise ValueError(f"{damaged} fails its checksum")
+            file.seek(0)
+            arrays = dict(np.load(file, allow_pickle=False))
+            header = json.loads(arrays["header"].item())
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            network = (
+                _assemble(header["architecture"], arrays) if header["version"] <= VERSION else None
+            )
+        except Exception as error:  # Damage surfaces as almost any error, deep in zipfile.
+            raise ValueError(f"{path} is damaged, or is not an lcn network: {error!r}") from error
+    if network is None:
+        raise ValueError(
+            f"{path} has format version {header['version']}, and this lcn reads up to {VERSION}. "
+            "Upgrade lcn."
+        )
+    prefix = "training."
+    return network, {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+
+
+def save(path: PathLike, network: Network) -> None:
+    """Write a network's architecture and parameters to one file, atomically."""
+    write(path, network, {})
+
+
+def load(path: PathLike) -> Network:
+    """Read what `save` or a checkpoint of `train` wrote. It then runs on either library."""
+    return read(path)[0]
