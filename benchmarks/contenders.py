@@ -135,7 +135,9 @@ def opencv(case: Case) -> Forms:
 
     def blur(a: np.ndarray) -> np.ndarray:
         if case.method == "lrn":
-            return filtered(a.reshape(a.shape[1], -1), np.ones(1), LRN_TAPS).reshape(a.shape)
+            return filtered(a.reshape(a.shape[1], -1), np.ones(1, "float32"), LRN_TAPS).reshape(
+                a.shape
+            )
         return filtered(a[0, 0])[None, None]
 
     def lcn_in_place(plane: np.ndarray, out: np.ndarray) -> None:

@@ -23,11 +23,6 @@ class Local(NamedTuple):
     # Whether s is the length of the patch rather than its root mean square.
     patch_length: bool = False
 
-    @property
-    def filters_in_a_row(self) -> int:
-        """How many window radii away a pixel can be and still reach an output, c aside."""
-        return 2 if self.centre and self.spread == "power" else 1
-
 
 class Response(NamedTuple):
     """``x / (k + alpha · Σ x²)^beta``, summed over neighbouring maps."""
@@ -36,10 +31,6 @@ class Response(NamedTuple):
     alpha: float
     beta: float
     k: float
-
-    @property
-    def filters_in_a_row(self) -> int:
-        return 1
 
 
 class Global(NamedTuple):

@@ -128,7 +128,7 @@ def test_window_of_one(rng, method, border):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("shape", [(70, 3, 7, 9), (3, 2, 380, 370)])
+@pytest.mark.parametrize("shape", [(70, 3, 7, 9), (3, 2, 730, 740)])
 def test_samples_are_independent(rng, method, shape):
     x = rng.standard_normal(shape, "float32")
     assert_array_equal(lcn.normalize(x, method)[1:2], lcn.normalize(x[1:2], method))

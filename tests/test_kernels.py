@@ -75,7 +75,7 @@ def test_planes_in_pieces(case, shape):
     plans.plan.cache_clear()
 
 
-@pytest.mark.parametrize("shape", [(1, 2, 370, 410), (1, 1, 2, 70_000), (1, 1, 70_000, 2)])
+@pytest.mark.parametrize("shape", [(1, 2, 510, 530), (1, 1, 2, 140_000), (1, 1, 140_000, 2)])
 def test_large_planes(shape):
     check_against_reference("lcn", dict(kernel_shape=5), shape)
 
@@ -101,7 +101,7 @@ def test_forward_needs_only_its_output_and_small_scratch():
 
 @pytest.fixture
 def batch(rng):
-    return rng.standard_normal((4, 2, 400, 400), "float32")
+    return rng.standard_normal((2, 2, 700, 800), "float32")
 
 
 @pytest.mark.parametrize("threads", [1, 5])
@@ -132,7 +132,7 @@ def test_a_new_process_loads_the_kernel_from_disk_and_obeys_the_thread_limit(bat
     lcn.local_contrast_norm(batch)
     script = """
 import sys, threading, numpy, lcn
-lcn.local_contrast_norm(numpy.ones((4, 2, 400, 400), "float32"))
+lcn.local_contrast_norm(numpy.ones((2, 2, 700, 800), "float32"))
 assert lcn.kernels.local._forward.stats.cache_hits
 assert threading.active_count() == 1
 assert not {"theano", "pytensor", "jax", "dask", "sklearn"} & set(sys.modules)

@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels import local, whole_sample
-from lcn.settings import Global, Settings
+from lcn.kernels import local, response, whole_sample
+from lcn.settings import Global, Local, Response, Settings
+
+_MODULES: dict[type, Any] = {Local: local, Response: response, Global: whole_sample}
 
 
 def normalize(settings: Settings, x: NDArray[Any]) -> NDArray[Any]:
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    if isinstance(settings, Global):
-        return whole_sample.forward(settings, x)
-    return local.forward(settings, x)
+    result: NDArray[Any] = _MODULES[type(settings)].forward(settings, x)
+    return result
 
 
 def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> NDArray[Any]:
@@ -26,6 +27,5 @@ def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> 
         raise ValueError(f"The gradient has shape {g.shape}, but the output has {x.shape}.")
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    if isinstance(settings, Global):
-        return whole_sample.backward(settings, x, g)
-    return local.backward(settings, x, g)
+    result: NDArray[Any] = _MODULES[type(settings)].backward(settings, x, g)
+    return result

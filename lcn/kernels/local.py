@@ -1,4 +1,4 @@
-"""The forward and backward kernels of every local method.
+"""The forward and backward kernels of every method with a spatial window.
 
 ``floor="mean"`` needs sums over a whole plane. A plane in one piece gets them on the way. A plane
 in several is swept once for each sum before the sweep that writes the result, so that the scratch
@@ -13,19 +13,18 @@ from numpy.typing import NDArray
 from lcn.kernels import stages
 from lcn.kernels.filters import Grid
 from lcn.kernels.jit import frozen, kernel, part
-from lcn.kernels.plans import NOTHING, POWER, RESPONSE, VARIANCE, Plan, aligned_empty, plan
+from lcn.kernels.plans import NOTHING, POWER, VARIANCE, Plan, aligned_empty, plan
 from lcn.kernels.simd import ROWS, width_of
 from lcn.kernels.stages import Fields
 from lcn.kernels.threads import Counter, claim, share
 from lcn.kernels.tiles import Region, Tiling, load, locate, store
 from lcn.kernels.views import view_of
-from lcn.settings import Local, Response
+from lcn.settings import Local
 
 Array = NDArray[Any]
 
 # What a sweep is for. The first two also number the plane means that they yield.
 _SUM_SPREAD, _SUM_GRADIENT, _WRITE = range(3)
-_FIELDS = len(Fields._fields)
 
 
 class _Sweep(NamedTuple):
@@ -46,7 +45,7 @@ def _unpack(p: Plan, scratch: Array) -> tuple[Fields, Array]:
     """The fields, and a line with one value for each column."""
     start, stride = p.scratch
     zero_row, pitch = _zero_row(p.tiling), p.tiling.pitch
-    for field in range(_FIELDS):
+    for field in range((scratch.size - 2 * start) // stride):
         for column in range(pitch):
             scratch[start + field * stride + zero_row * pitch + column] = 0
     line = scratch[:pitch]  # In the margin, from which only masked values are read.
@@ -122,10 +121,10 @@ def _statistics(
     elif divisor != NOTHING:
         for c in range(t.maps):
             stages.add_square(f, _map(f, x, t, region, c), c, t.maps, grid.blocks)
-    if divisor in (POWER, RESPONSE):
+    if divisor == POWER:
         stages.blur_plane(f.spread, f.spare, grid)
         stages.apply_gain(f.spread, grid)
-    if divisor in (POWER, VARIANCE):
+    if divisor != NOTHING:
         stages.take_root(f.spread, scale, grid.blocks)
 
 
@@ -185,9 +184,7 @@ def _forward(
             if has_spread:
                 load(f.spread, out, t, core, 0)
 
-            if recipe.divisor == RESPONSE:
-                stages.response_factor(f, recipe.threshold, recipe.beta, grid.blocks)
-            elif recipe.divisor != NOTHING:
+            if recipe.divisor != NOTHING:
                 stages.floored_factor(f, view_of(line, 0), recipe.threshold, grid)
             for c in range(t.maps):
                 values = _map(f, x, t, core, c)
@@ -228,9 +225,6 @@ def _backward(
             if recipe.divisor == NOTHING:
                 stages.fill(f.factor, 1.0, grid.blocks)
                 stages.fill(f.slope, 0.0, grid.blocks)
-            elif recipe.divisor == RESPONSE:
-                stages.response_factor(f, recipe.threshold, recipe.beta, grid.blocks)
-                stages.response_gradient(f, recipe.threshold, recipe.beta, grid.blocks)
             else:
                 stages.floored_factor(f, view_of(line, 0), recipe.threshold, grid)
                 stages.split_divisor_gradient(f, view_of(line, 0), recipe.threshold, grid)
@@ -261,19 +255,23 @@ def _sweep(compiled: Any, purpose: int, p: Plan, arrays: list[Array], means: Arr
     groups = arrays[0].size // (t.maps * t.height * t.width)
     sweep = _Sweep(purpose, groups, np.empty((groups if t.large else 0, t.pieces)), means)
 
+    # The forward kernel uses only the first few.
+    last = "pull" if compiled is _backward else "map_variance" if t.maps > 1 else "factor"
+    fields = Fields._fields.index(last) + 1
+
     def work(counter: Counter) -> None:
-        scratch = aligned_empty(2 * p.scratch.margin + _FIELDS * p.scratch.stride, p.taps.dtype)
+        scratch = aligned_empty(2 * p.scratch.margin + fields * p.scratch.stride, p.taps.dtype)
         compiled(*arrays, p, sweep, scratch, counter)
 
     share(work, -(-groups // t.stack) * t.pieces, arrays[0].size)
     return sweep.sums
 
 
-def _run(compiled: Any, settings: Local | Response, x: Array, *gradient: Array) -> Array:
+def _run(compiled: Any, settings: Local, x: Array, *gradient: Array) -> Array:
     out = np.empty(x.shape, x.dtype)
     arrays = [out, frozen(x), *map(frozen, gradient)]
-    # The gradient passes through each of the forward filters again.
-    reach = settings.filters_in_a_row
+    # One window radius for each filter in a row. The gradient passes through them all again.
+    reach = 2 if settings.centre and settings.spread == "power" else 1
     p = plan(settings, x.shape[1:], x.dtype, 2 * reach if gradient else reach)
     means = np.empty((2, 0))
     if p.recipe.mean_floor and p.tiling.large:
@@ -287,9 +285,9 @@ def _run(compiled: Any, settings: Local | Response, x: Array, *gradient: Array) 
     return out
 
 
-def forward(settings: Local | Response, x: Array) -> Array:
+def forward(settings: Local, x: Array) -> Array:
     return _run(_forward, settings, x)
 
 
-def backward(settings: Local | Response, x: Array, g: Array) -> Array:
+def backward(settings: Local, x: Array, g: Array) -> Array:
     return _run(_backward, settings, x, g)

@@ -8,25 +8,24 @@ from numpy.typing import NDArray
 
 from lcn.kernels.simd import REGISTER_BYTES, ROWS
 from lcn.kernels.tiles import Tiling, round_up, tiling
-from lcn.settings import Local, Response
+from lcn.settings import Local
 
 # What a method divides by.
-NOTHING, POWER, VARIANCE, RESPONSE = range(4)
+NOTHING, POWER, VARIANCE = range(3)
 
 _CACHE_LINE = 64
 _WHOLE_BYTES = 128 * 1024
 # With a mean floor, a plane in pieces is passed over again, so larger ones pay to keep whole.
-_WHOLE_BYTES_WITH_MEAN = 512 * 1024
+_WHOLE_BYTES_WITH_MEAN = 1280 * 1024
 
 
 class Recipe(NamedTuple):
     centre: bool
     divisor: int
-    renormalize: bool = False
-    mean_floor: bool = False
-    threshold: float = 1.0  # Or k, of the response normalization.
-    scale: float = 1.0  # Of s².
-    beta: float = 0.0
+    renormalize: bool
+    mean_floor: bool
+    threshold: float
+    scale: float  # Of s².
 
 
 class Scratch(NamedTuple):
@@ -54,27 +53,19 @@ def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
 
 
 @functools.lru_cache(maxsize=32)
-def plan(
-    settings: Local | Response, sample_shape: tuple[int, ...], dtype: np.dtype[Any], reach: int
-) -> Plan:
+def plan(settings: Local, sample_shape: tuple[int, ...], dtype: np.dtype[Any], reach: int) -> Plan:
     """Plan a sweep whose results depend on pixels up to ``reach`` window radii away."""
     maps, height, width = sample_shape
-    if isinstance(settings, Response):
-        # A window down the columns of a (maps, pixels) plane.
-        recipe = Recipe(False, RESPONSE, threshold=settings.k, beta=settings.beta)
-        maps, height, width = 1, maps, height * width
-        taps = np.full(settings.size, settings.alpha), np.ones(1)
-    else:
-        maps = maps if settings.across_maps else 1
-        taps = settings.window.taps()
-        recipe = Recipe(
-            settings.centre,
-            {None: NOTHING, "power": POWER, "variance": VARIANCE}[settings.spread],
-            settings.renormalize,
-            settings.mean_floor,
-            settings.threshold,
-            float(maps * taps[0].size * taps[1].size if settings.patch_length else 1),
-        )
+    maps = maps if settings.across_maps else 1
+    taps = settings.window.taps()
+    recipe = Recipe(
+        settings.centre,
+        {None: NOTHING, "power": POWER, "variance": VARIANCE}[settings.spread],
+        settings.renormalize,
+        settings.mean_floor,
+        settings.threshold,
+        float(maps * taps[0].size * taps[1].size if settings.patch_length else 1),
+    )
 
     radii = min(taps[0].size // 2, height - 1), min(taps[1].size // 2, width - 1)
     tiles = tiling(

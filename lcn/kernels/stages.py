@@ -7,7 +7,6 @@ fields are shared by the maps of a group, so the filters run once a group.
 
 from typing import Any, NamedTuple
 
-from lcn.kernels.elementary import inverse_power
 from lcn.kernels.filters import ALONG, DOWN, Grid, blur, blur_lines, gain, pool_moments
 from lcn.kernels.jit import inline, part
 from lcn.kernels.simd import ROWS, full, row_numbers, sqrt, sum_rows, where, width_of
@@ -140,12 +139,6 @@ def floored_factor(f: Fields, means: Any, threshold: float, grid: Grid) -> None:
             put(f.factor, i, grid.pitch, 1 / larger)
 
 
-@part
-def response_factor(f: Fields, k: float, beta: float, blocks: int) -> None:
-    for i in range(blocks):
-        f.factor[i] = inverse_power(k + f.spread[i], beta)
-
-
 @inline
 def _numerator(f: Fields, values: Any, i: int, centre: bool) -> Any:
     return values[i] - f.level[i] + f.excess[i] if centre else values[i]
@@ -190,12 +183,6 @@ def root_gradient(f: Fields, from_means: Any, scale: float, grid: Grid) -> None:
             spread = get(f.spread, i, grid.pitch)
             pull = (get(f.slope, i, grid.pitch) + get(from_means, column, 0)) * scale / spread
             put(f.slope, i, grid.pitch, where(spread <= 0, 0, pull))
-
-
-@part
-def response_gradient(f: Fields, k: float, beta: float, blocks: int) -> None:
-    for i in range(blocks):
-        f.slope[i] = f.slope[i] * f.factor[i] * (-2 * beta) / (k + f.spread[i])
 
 
 @part
