@@ -170,10 +170,8 @@ def main() -> None:
             accuracy, penalty = evaluate(library, name, modules, split, args, seed)
             found.append(accuracy)
             seconds = time.perf_counter() - start
-            print(
-                f"{name} {modules} seed {seed}: {accuracy:.2%} (penalty {penalty:g}, {seconds:.0f} s)",
-                flush=True,
-            )
+            details = f"penalty {penalty:g}, {seconds:.0f} s"
+            print(f"{name} {modules} seed {seed}: {accuracy:.2%} ({details})", flush=True)
         del split
     for (name, modules), found in scores.items():
         label = f"{name} {modules}, " if len(scores) > 1 else ""

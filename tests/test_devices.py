@@ -11,8 +11,8 @@ from helpers import CASES, METHODS, awkward_maps, kernel_gradient, op_names, var
 from numpy.testing import assert_allclose
 
 import lcn
-from lcn.kernels import convolution, pooling
-from lcn.settings import Convolution, Pooling
+from lcn.kernels import convolution, filter_bank, pooling
+from lcn.settings import Convolution, Pooling, Table
 
 
 @pytest.fixture
@@ -101,6 +101,25 @@ def test_convolution_and_pooling(on_device, rng, mode):
         assert "stablehlo.reduce_window" in program
         convolutions = [line for line in program.splitlines() if "stablehlo.convolution" in line]
         assert convolutions and all("HIGHEST" in line for line in convolutions)
+
+
+@pytest.mark.device
+def test_filter_bank_and_fused_pooling(on_device, rng):
+    x, batch = variable(on_device), rng.standard_normal((2, 3, 9, 12), "float32")
+    bank = lcn.FilterBankLayer(x, (4, 3, 3, 2), connections=2, rng=0)
+    y = lcn.PoolLayer(bank.output, 3, stride=2, mode="mean", fused=True).output
+    function = on_device.function([x], [y, *on_device.grad(y.sum(), [x, bank.W])])
+
+    settings = Convolution((1, 1), (0, 0), Table(3, tuple(map(tuple, bank.table.tolist()))))
+    pools, W = Pooling((3, 3), (2, 2), "mean"), bank.W.get_value()
+    maps = np.tanh(filter_bank.forward(settings, batch, W))
+    pooled = pooling.gather(pools, maps, maps)
+    pulled = pooling.scatter(pools, maps, np.ones_like(pooled)) * (1 - maps**2)
+    to_input = filter_bank.input_gradient(settings, batch, W, pulled)
+    to_filters = filter_bank.filter_gradient(settings, batch, W, pulled)
+    for result, wanted in zip(function(batch), [pooled, to_input, to_filters], strict=True):
+        assert_allclose(result, wanted, atol=1e-4)
+    assert_stays_on_device(on_device, function, batch)
 
 
 def test_load_backend_names_the_library_and_the_device(library):

@@ -70,3 +70,40 @@ def test_gallery(tmp_path, photos, mode):
     (grey if mode == "I;16" else Image.fromarray(pixels).convert(mode)).save(tmp_path / "in.PNG")
     run("gallery.py", tmp_path / "in.PNG", "--output", tmp_path / "out.png")
     assert np.asarray(Image.open(tmp_path / "out.png").convert("L")).std() > 20
+
+
+@pytest.fixture
+def class_folders(tmp_path, rng):
+    """Horizontal and vertical stripes, in the forms that people's folders hold."""
+    forms = [
+        ("RGB", "a.JPG"),
+        ("L", "b.jpeg"),
+        ("P", "c.PNG"),
+        ("RGBA", "d.png"),
+        ("CMYK", "e.jpg"),
+    ]
+    for label in "across", "down":
+        folder = tmp_path / "data" / label
+        folder.mkdir(parents=True)
+        for mode, name in forms:
+            stripes = np.tile(127 + 100 * np.sin(np.arange(90) / rng.uniform(1, 2)), (80, 1))
+            pixels = (stripes.T if label == "across" else stripes).astype("uint8")
+            Image.fromarray(pixels).convert(mode).save(folder / name)
+        for stray in "notes.txt", "tmp", "._a.JPG":
+            (folder / stray).write_text("not an image")
+    (tmp_path / "data" / "README").write_text("not a class")
+    return tmp_path / "data"
+
+
+def test_caltech_example_on_any_class_folders(library, class_folders, tmp_path):
+    options = "--train", 3, "--output", tmp_path / "out", "--backend", library.__name__
+    output = run("caltech101.py", class_folders, "--protocol", "G+", "--svm", *options)
+    assert output.splitlines()[-1] == "mean per-class accuracy: 100.0%"
+    assert (tmp_path / "out" / "G+_abs-N-PA_seed0.npz").exists()
+
+
+def test_caltech_example_names_bad_input(class_folders):
+    assert "across has 5 images" in run("caltech101.py", class_folders, check=False)
+    broken = class_folders / "down" / "a.JPG"
+    broken.write_bytes(broken.read_bytes()[:700])
+    assert str(broken) in run("caltech101.py", class_folders, "--train", 3, check=False)

@@ -12,8 +12,7 @@ from lcn.backends.graph import GraphBackend
 def _for_type(kind: type) -> Backend:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     name = next((name for name in ("theano", "pytensor", "dask") if name in packages), "numpy")
-    backend: Backend = importlib.import_module(f"lcn.backends.{name}").BACKEND
-    return backend
+    return importlib.import_module(f"lcn.backends.{name}").BACKEND
 
 
 def backend_for(x: Any) -> Backend:

@@ -17,8 +17,7 @@ def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
         raise TypeError(f"The input must hold real numbers; got dtype {given}.")
     if given.kind == "f" and given.itemsize in (4, 8):
         return given.newbyteorder("=")
-    chosen: np.dtype[Any] = np.dtype(default)
-    return chosen
+    return np.dtype(default)
 
 
 class Backend(ABC):

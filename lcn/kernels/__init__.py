@@ -17,8 +17,7 @@ _MODULES: dict[type, Any] = {Local: local, Response: response, Global: whole_sam
 def normalize(settings: Settings, x: NDArray[Any]) -> NDArray[Any]:
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    result: NDArray[Any] = _MODULES[type(settings)].forward(settings, x)
-    return result
+    return _MODULES[type(settings)].forward(settings, x)
 
 
 def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> NDArray[Any]:
@@ -27,5 +26,4 @@ def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> 
         raise ValueError(f"The gradient has shape {g.shape}, but the output has {x.shape}.")
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    result: NDArray[Any] = _MODULES[type(settings)].backward(settings, x, g)
-    return result
+    return _MODULES[type(settings)].backward(settings, x, g)

@@ -20,7 +20,8 @@ Pair = tuple[int, int]
 
 @inline
 def _largest(plane: Array, top: int, left: int, shape: Pair) -> tuple[Any, Any]:
-    row, column = np.uintp(top), np.uintp(left)
+    row: Any = np.uintp(top)
+    column: Any = np.uintp(left)
     best = plane[row, column]
     for p in range(np.uintp(top), np.uintp(top + shape[0])):
         for q in range(np.uintp(left), np.uintp(left + shape[1])):

@@ -34,7 +34,8 @@ def _checked_table(connections: Any, out_maps: int, in_maps: int) -> NDArray[Any
         raise TypeError(f"connections must hold numbers of input maps; got dtype {table.dtype}.")
     if table.ndim != 2 or len(table) != out_maps or table.size == 0:
         raise ValueError(
-            f"connections must have a row for each of {out_maps} output maps; got shape {table.shape}."
+            f"connections must have a row for each of {out_maps} output maps; "
+            f"got shape {table.shape}."
         )
     if table.min() < 0 or table.max() >= in_maps:
         raise ValueError(f"connections must lie between 0 and {in_maps - 1}.")

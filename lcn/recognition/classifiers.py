@@ -1,4 +1,4 @@
-"""scikit-learn classifiers on fixed features. Each picks its penalty on held-out training samples."""
+"""scikit-learn classifiers on fixed features. Each picks its penalty within the training set."""
 
 import warnings
 from collections.abc import Sequence
@@ -111,7 +111,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
 
 def spatial_pyramid(features: Any, levels: int) -> Array:
-    """Each map summed over grids of 1, 2, 4, ... cells a side, each twice the weight of the last."""
+    """Each map summed over grids of 1, 2, 4, ... cells a side, each of double weight."""
     maps = np.asarray(features, np.float32)
     if maps.ndim != 4:
         raise ValueError(f"A pyramid needs (samples, maps, rows, columns); got shape {maps.shape}.")

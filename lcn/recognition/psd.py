@@ -48,7 +48,7 @@ def learn_filters(
     seed: int = 0,
     progress: bool = True,
 ) -> None:
-    """Replace one stage's filters and gains by PSD's, learned on what that stage sees of ``images``.
+    """Replace one stage's filters and gains by PSD's, learned on what it sees of ``images``.
 
     Learn the stages in order, since each reads the one before it. ``sparsity`` is λ.
     """
@@ -61,7 +61,7 @@ def learn_filters(
         maps = network.features(library, maps, stage - 1, progress)
     filters, table = network.parameters[f"stage{stage}.W"], network.tables[stage]
     # Flipped, because the filter bank convolves.
-    windows = sliding_window_view(maps, filters.shape[2:], axis=(2, 3))[..., ::-1, ::-1]  # type: ignore[call-overload]
+    windows = sliding_window_view(maps, filters.shape[2:], axis=(2, 3))[..., ::-1, ::-1]
     connected = np.arange(len(table))[:, None], table
 
     def dense(weights: Array) -> Array:

@@ -35,7 +35,8 @@ def _arrays(network: Network) -> Arrays:
 
 def _assemble(description: dict[str, Any], arrays: Arrays) -> Network:
     stages = [Stage(**stage) for stage in description["stages"]]
-    network = Network(**description | {"stages": stages})
+    shape, classes, hidden = (description[key] for key in ("input_shape", "classes", "hidden"))
+    network = Network(shape, stages, classes, hidden)
     for name, expected in _arrays(network).items():
         if arrays[name].shape != expected.shape:
             raise ValueError(f"{name} has shape {arrays[name].shape}, not {expected.shape}")

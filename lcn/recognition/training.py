@@ -126,7 +126,7 @@ def train(
             order, total = rng.permutation(len(images)), 0.0
             for step, start in enumerate(starts, epoch * len(starts)):
                 batch = order[start : start + batch_size]
-                noise = [rng.random((len(batch), n), "float32") for n in network.widths[:-1]]  # type: ignore[call-overload]
+                noise = [rng.random((len(batch), n), "float32") for n in network.widths[:-1]]
                 masks = [(values >= dropout) * kept for values in noise]
                 size = adam.step_size(learning_rate, step, steps)
                 total += float(trainer.step(images[batch], labels[batch], size, *masks)) * len(
