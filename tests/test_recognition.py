@@ -195,6 +195,7 @@ def test_psd_on_the_second_stage_changes_only_that_stage(library, digits):
     assert changed == {"stage1.W", "stage1.gain"}
 
 
+@pytest.mark.filterwarnings("ignore:.C. was deprecated")
 @pytest.mark.parametrize(("samples", "classes"), [(40, 10), (500, 10), (40, 2)])
 def test_linear_classifier_is_logistic_regression(digits, samples, classes):
     x, y = digits[0][:samples], digits[1][:samples] % classes

@@ -34,6 +34,12 @@ def _rows(features: Any) -> Array:
     return np.asarray(check_array(np.reshape(features, (len(features), -1)), dtype=np.float32))
 
 
+def _penalized(model: Any, penalty: float, samples: int) -> Any:
+    if "alpha" in model.get_params():  # It replaces C from scikit-learn 1.10 on.
+        return model.set_params(alpha=penalty)
+    return model.set_params(C=1 / (penalty * samples))
+
+
 class LinearClassifier(ClassifierMixin, BaseEstimator):
     """Multinomial logistic regression on standardized features of any shape.
 
@@ -51,7 +57,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        penalties: Sequence[float] = (10, 1, 0.1, 0.01, 0.001),
+        penalties: Sequence[float] = (10, 1, 0.1, 0.01, 0.001, 0.0001),
         seed: int = 0,
         progress: bool = True,
     ) -> None:
@@ -84,7 +90,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                     "ignore", ConvergenceWarning
                 )  # A rough fit is enough to rank.
                 scores = [
-                    model.set_params(C=1 / (penalty * len(kept)))
+                    _penalized(model, penalty, len(kept))
                     .fit(coordinates[kept], y[kept])
                     .score(coordinates[held], y[held])
                     for penalty in tqdm(
@@ -92,7 +98,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
                     )
                 ]
             self.penalty_ = candidates[int(np.argmax(scores))]
-        model = LogisticRegression(C=1 / (self.penalty_ * len(y)), max_iter=1000).fit(
+        model = _penalized(LogisticRegression(max_iter=1000), self.penalty_, len(y)).fit(
             coordinates, y
         )
 
