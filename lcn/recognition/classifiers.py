@@ -36,7 +36,7 @@ def _rows(features: Any) -> Array:
 
 def _penalized(model: Any, penalty: float, samples: int) -> Any:
     if "alpha" in model.get_params():  # It replaces C from scikit-learn 1.10 on.
-        return model.set_params(alpha=penalty)
+        return model.set_params(alpha=penalty * samples)
     return model.set_params(C=1 / (penalty * samples))
 
 
