@@ -15,11 +15,11 @@ def add_backend_options(parser: argparse.ArgumentParser) -> None:
         "--backend", choices=["theano", "pytensor"], help="default: Theano if it is installed"
     )
     parser.add_argument(
-        "--device", default="cpu", help="cpu, gpu, cuda0; opencl0:0 on Theano; jax on PyTensor"
+        "--device", help="cpu (default), gpu, cuda0; opencl0:0 on Theano; jax on PyTensor"
     )
 
 
-def load_backend(name: str | None, device: str) -> Any:
+def load_backend(name: str | None, device: str | None) -> Any:
     try:
         library = lcn.load_backend(name, device)
     except (ImportError, RuntimeError, ValueError) as error:

@@ -10,7 +10,7 @@ from lcn import NormLayer
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--backend", choices=["theano"], default="theano")
-parser.add_argument("--device", default="cpu", help="cpu, gpu, cuda0 or opencl0:0")
+parser.add_argument("--device", help="cpu (default), gpu, cuda0 or opencl0:0")
 args = parser.parse_args()
 theano = load_backend(args.backend, args.device)  # Or set THEANO_FLAGS and import theano.
 

@@ -1,6 +1,7 @@
 """The same graphs on a device: `pytest -m device --device opencl0:0`, `jax` or `gpu`."""
 
 import importlib.util
+import os
 import subprocess
 import sys
 
@@ -132,6 +133,13 @@ def test_a_missing_gpu_is_an_error_with_a_cure(library):
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode != 0
     assert "RuntimeError" in result.stderr and "install" in result.stderr.splitlines()[-1]
+
+
+def test_theano_flags_are_not_overridden_by_default(theano):
+    environment = {**os.environ, "THEANO_FLAGS": os.environ["THEANO_FLAGS"] + ",device=cuda99"}
+    command = [sys.executable, "-c", "import lcn; lcn.load_backend('theano')"]
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert "could not start device 'cuda99'" in result.stderr
 
 
 def test_a_missing_library_is_an_error_with_a_cure(monkeypatch):

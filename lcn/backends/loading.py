@@ -22,16 +22,17 @@ _DEVICE_NAMES = {
 }
 
 
-def load_backend(name: str | None = None, device: str = "cpu") -> Any:
+def load_backend(name: str | None = None, device: str | None = None) -> Any:
     """Configure and import Theano or PyTensor, and return the module.
 
     Parameters
     ----------
     name : {"theano", "pytensor"}, optional
         By default Theano if it is installed, else PyTensor.
-    device : str
+    device : str, optional
         ``"cpu"``, ``"gpu"`` or a numbered GPU such as ``"cuda1"``. Theano also takes an OpenCL
         device such as ``"opencl0:0"``, and PyTensor takes ``"jax"`` for JAX's default device.
+        By default the CPU, unless the library's own flags name another.
 
     Raises
     ------
@@ -42,7 +43,7 @@ def load_backend(name: str | None = None, device: str = "cpu") -> Any:
     """
     checks.choice("name", name, [None, *_INSTALL])
     name = name or ("theano" if importlib.util.find_spec("theano") else "pytensor")
-    if not re.fullmatch(_DEVICES[name], device):
+    if device is not None and not re.fullmatch(_DEVICES[name], device):
         raise ValueError(f"On {name}, device must be like {_DEVICE_NAMES[name]}; got {device!r}.")
     if not importlib.util.find_spec(name):
         raise ImportError(f"{name} is not installed. {_INSTALL[name]}")
@@ -71,14 +72,15 @@ def _theano_blas_is_set() -> bool:
     return "blas.ldflags" in flags or config.has_option("blas", "ldflags")
 
 
-def _load_theano(device: str) -> Any:
+def _load_theano(device: str | None) -> Any:
     if "theano" not in sys.modules:
         # Theano's own search for BLAS fails on PyPI's NumPy. Left empty, it calls NumPy's.
         blas = [] if _theano_blas_is_set() else ["blas.ldflags="]
-        flags = [os.environ.get("THEANO_FLAGS"), *blas, f"device={device}"]
+        flags = [os.environ.get("THEANO_FLAGS"), *blas, device and f"device={device}"]
         os.environ["THEANO_FLAGS"] = ",".join(filter(None, flags))
     import theano
 
+    device = device or theano.config.device
     if theano.config.device != device:
         raise RuntimeError(
             f"Theano was already imported with device={theano.config.device}, which it cannot "
@@ -93,11 +95,11 @@ def _load_theano(device: str) -> Any:
     return theano
 
 
-def _load_pytensor(device: str) -> Any:
+def _load_pytensor(device: str | None) -> Any:
     import pytensor.tensor
 
-    if device == "cpu":
-        if pytensor.config.mode == "JAX":
+    if device is None or device == "cpu":
+        if device and pytensor.config.mode == "JAX":
             pytensor.config.mode = "Mode"
         return pytensor
 
