@@ -63,8 +63,10 @@ def test_normalization(on_device, rng, photos, method, options):
 
 
 @pytest.mark.device
-def test_plain_graph_with_unknown_sizes(on_device, rng):
+def test_plain_graph(on_device, rng):
     x, batch = variable(on_device), rng.standard_normal((2, 3, 7, 12), "float32")
+    if on_device.__version__.startswith("3.0."):  # Its JAX mode cannot add to an unknown size.
+        x = on_device.tensor.tensor(dtype="float32", shape=(None, None, 7, 12))
     y = lcn.local_contrast_norm(x, 3, fused=False)
     value, gradient = on_device.function([x], [y, on_device.grad((y * batch).sum(), x)])(batch)
     assert_allclose(value, reference.lcn(batch, 3), atol=1e-5)

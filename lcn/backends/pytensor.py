@@ -5,6 +5,7 @@ import importlib
 from typing import Any
 
 import numba
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import optdb
@@ -13,6 +14,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.signal import convolve1d
 
 from lcn.backends.graph import GraphBackend, KernelOp
 from lcn.backends.nodes import Convolve, Pool, Shape
@@ -62,24 +64,18 @@ def register_with_jax(graph: Any) -> None:
 optdb.register("lcn_register_with_jax", register_with_jax, "jax", position=100)
 
 
-def _trimmed(count: int) -> slice:
-    """All but the first ``count`` entries, or the last ``-count``."""
-    return slice(count or None, None) if count >= 0 else slice(count)
-
-
 class PyTensorBackend(GraphBackend):
     def static_shape(self, x: Tensor) -> Shape:
         return tuple(x.type.shape)
 
     def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
-        # No size is computed from another, so all stay concrete under JAX.
-        before = (slice(None),) * axis
-        stacked = pt.zeros((size, *(a.shape[i] for i in range(4))), a.dtype)
-        for k in range(size):
-            shift = k - size // 2
-            target = stacked[(k, *before, _trimmed(-shift))]
-            stacked = pt.inc_subtensor(target, a[(*before, _trimmed(shift))])
-        return pt.specify_shape(stacked, (size, *a.type.shape))
+        # One node for all taps: Numba takes minutes over a graph with a slice for each.
+        filters = np.eye(size, dtype=a.dtype)[::-1].reshape(size, 1, 1, 1, size)
+        full = convolve1d(pt.moveaxis(a, axis, -1)[None], filters, mode="full")
+        stacked = pt.moveaxis(full[..., size // 2 : -(size // 2) or None], -1, axis + 1)
+        # JAX needs concrete sizes, and those that PyTensor infers for a slice are not.
+        known = zip(a.type.shape, a.shape, strict=True)
+        return pt.specify_shape(stacked, (size, *(fixed or found for fixed, found in known)))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution
