@@ -26,10 +26,10 @@ class Operations(Protocol):
         """A module with NumPy's ``where``, ``sqrt``, ``mean`` and ``ones_like``."""
 
     def window_sum(self, term: Term, taps: NDArray[Any], axis: int, *arrays: Tensor) -> Tensor:
-        """``Σ taps[k] · term(the k-th neighbours in arrays)``, with zeros outside."""
+        """``Σ taps[k] · term(each array less its k-th neighbours)``, with zeros outside."""
 
     def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
-        """The ``window_sum`` of ``a`` itself."""
+        """``Σ taps[k] · the k-th neighbours``, with zeros outside."""
 
 
 def normalize(ops: Operations, x: Tensor, settings: Settings) -> Tensor:
@@ -74,11 +74,12 @@ class _Axis:
         return blurred if self.inside is None else blurred / self.weight
 
     def mean_of(self, term: Term, *arrays: Tensor) -> Tensor:
+        """The mean of a function of the differences between each array and its neighbours."""
         if self.inside is None:
             return self.ops.window_sum(term, self.taps, self.axis, *arrays)
 
-        def counted(inside: Tensor, *neighbours: Tensor) -> Tensor:
-            return inside * term(*neighbours)
+        def counted(is_outside: Tensor, *differences: Tensor) -> Tensor:
+            return (1 - is_outside) * term(*differences)
 
         return (
             self.ops.window_sum(counted, self.taps, self.axis, self.inside, *arrays) / self.weight
@@ -86,7 +87,7 @@ class _Axis:
 
     def detail(self, a: Tensor) -> Tensor:
         """``a`` less its mean. A sum of differences is exactly zero where ``a`` is flat."""
-        return self.mean_of(lambda neighbour: a - neighbour, a)
+        return self.mean_of(lambda difference: difference, a)
 
     def pool_excess(self, level: Tensor, excess: Tensor | None) -> Tensor:
         """Pool means that are held as ``level - excess``."""
@@ -95,8 +96,8 @@ class _Axis:
     def pool_variance(self, level: Tensor, excess: Tensor | None, variance: Tensor) -> Tensor:
         """The law of total variance, with squares about the centre so that they stay small."""
         if excess is None:
-            return self.mean_of(lambda n: (level - n) ** 2, level) - self.detail(level) ** 2
-        squares = self.mean_of(lambda n, e: ((level - n) - (excess - e)) ** 2, level, excess)
+            return self.mean_of(lambda d: d**2, level) - self.detail(level) ** 2
+        squares = self.mean_of(lambda d, e: (d - e) ** 2, level, excess)
         return self.mean(variance) + (squares - (self.detail(level) - self.detail(excess)) ** 2)
 
 

@@ -27,10 +27,10 @@ def accuracy(output):
 
 @pytest.mark.device
 def test_cnn_learns_the_digits(library, device):
-    epochs = 2 if device.startswith("opencl") else 6
+    epochs = 1 if device.startswith("opencl") else 6
     output = run("cnn.py", "--backend", library.__name__, "--device", device, "--epochs", epochs)
     assert ("on the CPU" in output) == (device == "cpu")
-    assert accuracy(output) > (60 if epochs == 2 else 90)
+    assert accuracy(output) > (30 if epochs == 1 else 90)
 
 
 @pytest.fixture

@@ -13,15 +13,14 @@ class EagerOperations:
     def __init__(self, xp: Any) -> None:
         self.xp = xp
 
+    def _neighbours(self, a: Tensor, count: int, axis: int) -> list[Tensor]:
+        padded = self.xp.pad(a, [(count // 2 * (i == axis),) * 2 for i in range(4)])
+        return [padded[(*[slice(None)] * axis, slice(k, k + a.shape[axis]))] for k in range(count)]
+
     def window_sum(self, term: Term, taps: NDArray[Any], axis: int, *arrays: Tensor) -> Tensor:
-        radius, size = len(taps) // 2, arrays[0].shape[axis]
-        padding = [(radius, radius) if i == axis else (0, 0) for i in range(4)]
-        padded = [self.xp.pad(a, padding) for a in arrays]
-        before = (slice(None),) * axis
-        return sum(
-            term(*(a[(*before, slice(k, k + size))] for a in padded)) * tap
-            for k, tap in enumerate(taps)
-        )
+        shifted = [(a, self._neighbours(a, len(taps), axis)) for a in arrays]
+        return sum(term(*(a - near[k] for a, near in shifted)) * tap for k, tap in enumerate(taps))
 
     def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
-        return self.window_sum(lambda neighbour: neighbour, taps, axis, a)
+        near = self._neighbours(a, len(taps), axis)
+        return sum(near[k] * tap for k, tap in enumerate(taps))

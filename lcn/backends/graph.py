@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lcn.backends.base import Backend, float_type
@@ -25,8 +26,12 @@ class GraphBackend(Backend):
         """The sizes that are known while the graph is built."""
 
     @abstractmethod
-    def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
-        """Each value's neighbours along an axis, stacked on a new first axis; zeros outside."""
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
+        """Run each row of ``filters`` along an axis, with zeros outside, and stack the results."""
+
+    @abstractmethod
+    def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
+        """Over the first axis."""
 
     @abstractmethod
     def convolve(
@@ -50,11 +55,14 @@ class GraphBackend(Backend):
 
     def window_sum(self, term: Term, taps: NDArray[Any], axis: int, *arrays: Tensor) -> Tensor:
         # One stacked tensor, not a term for each tap: the rewriters are slow on large graphs.
-        terms = term(*(self.neighbours(a, len(taps), axis) for a in arrays))
-        return (terms * taps.reshape(-1, 1, 1, 1, 1)).sum(axis=0)
+        neighbours = np.eye(len(taps), dtype=taps.dtype)
+        differences = neighbours[len(taps) // 2] - neighbours
+        return self.weighted_sum(
+            term(*(self.correlate(a, differences, axis) for a in arrays)), taps
+        )
 
     def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
-        return self.window_sum(lambda neighbour: neighbour, taps, axis, a)
+        return self.correlate(a, taps[None], axis).dimshuffle(1, 2, 3, 4)
 
     def pull_back(self, output: Tensor, inputs: Any, gradient: Tensor) -> Any:
         return self.library.grad(

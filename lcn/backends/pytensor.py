@@ -5,9 +5,9 @@ import importlib
 from typing import Any
 
 import numba
-import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from numpy.typing import NDArray
 from pytensor.compile import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
@@ -68,14 +68,18 @@ class PyTensorBackend(GraphBackend):
     def static_shape(self, x: Tensor) -> Shape:
         return tuple(x.type.shape)
 
-    def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
+    def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
+        return (stack * weights.reshape(-1, 1, 1, 1, 1)).sum(axis=0)
+
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
+        count, size = filters.shape
         # One node for all taps: Numba takes minutes over a graph with a slice for each.
-        filters = np.eye(size, dtype=a.dtype)[::-1].reshape(size, 1, 1, 1, size)
-        full = convolve1d(pt.moveaxis(a, axis, -1)[None], filters, mode="full")
+        flipped = filters[:, ::-1].reshape(count, 1, 1, 1, size).copy()
+        full = convolve1d(pt.moveaxis(a, axis, -1)[None], flipped, mode="full")
         stacked = pt.moveaxis(full[..., size // 2 : -(size // 2) or None], -1, axis + 1)
         # JAX needs concrete sizes, and those that PyTensor infers for a slice are not.
         known = zip(a.type.shape, a.shape, strict=True)
-        return pt.specify_shape(stacked, (size, *(fixed or found for fixed, found in known)))
+        return pt.specify_shape(stacked, (count, *(fixed or found for fixed, found in known)))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution

@@ -3,7 +3,6 @@
 import sys
 from typing import Any
 
-import numpy as np
 import theano
 import theano.tensor as T
 from numpy.typing import NDArray
@@ -65,28 +64,32 @@ class TheanoBackend(GraphBackend):
     def static_shape(self, x: Tensor) -> Shape:
         return tuple(1 if broadcast else None for broadcast in x.broadcastable)
 
-    def neighbours(self, a: Tensor, size: int, axis: int) -> Tensor:
-        return self._filter(a, np.eye(size, dtype=a.dtype), axis)
+    def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
+        # Not `sum`, which on OpenCL starts a whole work group for each output.
+        sizes = [stack.shape[i] for i in range(1, 5)]
+        summed = conv2d(
+            stack.reshape((1, len(weights), sizes[0] * sizes[1] * sizes[2], sizes[3])),
+            T.constant(weights.reshape(1, -1, 1, 1)),
+            filter_flip=False,
+        )
+        return T.patternbroadcast(summed.reshape(sizes), stack.broadcastable[1:])
 
-    def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
-        return self._filter(a, taps[None], axis).dimshuffle(1, 2, 3, 4)
-
-    def _filter(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
-        """Run each row of ``filters`` along an axis, as one ``conv2d``, and stack the results."""
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
         count, size = filters.shape
         order = [*(i for i in range(4) if i != axis), axis]
         moved = a.dimshuffle(order)
-        samples, first, second, length = (moved.shape[i] for i in range(4))
+        samples, first, second, length = sizes = [moved.shape[i] for i in range(4)]
         filtered = conv2d(
-            moved.reshape((samples, 1, first * second, length)),
+            # One tall image: a device launches kernels for each sample of a batch in turn.
+            moved.reshape((1, 1, samples * first * second, length)),
             T.constant(filters[:, None, None, :]),
-            input_shape=(None, 1, None, None),
+            input_shape=(1, 1, None, None),
             filter_shape=(count, 1, 1, size),
             border_mode="half",
             filter_flip=False,
         )
-        stacked = filtered.reshape((samples, count, first, second, length))
-        stacked = stacked.dimshuffle(1, 0, *(1 + order.index(i) for i in (1, 2, 3)))
+        stacked = filtered.reshape((count, *sizes))
+        stacked = stacked.dimshuffle(0, *(1 + order.index(i) for i in range(4)))
         return T.patternbroadcast(stacked, (count == 1, *a.broadcastable))
 
     def convolve(
