@@ -44,7 +44,8 @@ class DenseLayer:
         self.W = parameter(backend, "W", weights, shape, x.dtype)
         self.b = parameter(backend, "b", np.zeros(n_out) if b is None else b, shape[1:], x.dtype)
         self.input = input
-        self.output = backend.xp.dot(x.reshape((x.shape[0], n_in)), self.W) + self.b
+        rows = x if x.ndim == 2 else x.reshape((x.shape[0], n_in))
+        self.output = backend.xp.dot(rows, self.W) + self.b
         self.params = [self.W, self.b]
 
 

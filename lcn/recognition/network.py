@@ -175,7 +175,8 @@ class Network:
             outputs.append(x)
         for i, (n_in, n_out) in enumerate(pairwise(self.widths)):
             if masks:
-                x = x.reshape((x.shape[0], n_in)) * masks[i]
+                shape = images.shape[0], n_in  # Sizes from one source stay concrete in JAX.
+                x = x.reshape(shape) * masks[i].reshape(shape)
             weights = {"W": params[f"dense{i}.W"], "b": params[f"dense{i}.b"]}
             if i < len(self.hidden):
                 x = DenseLayer(x, n_in, n_out, **weights).output
