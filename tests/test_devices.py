@@ -36,12 +36,12 @@ def assert_stays_on_device(library, function, *inputs):
 
     assert not any(name.startswith("lcn") for name in op_names(function))
     for node in graph.toposort():
-        name = type(node.op).__name__
-        if name == "HostFromGpu":
-            assert node.outputs[0] in graph.outputs
-        elif not name.startswith("Gpu"):  # The host may work on shapes, and on nothing else.
-            assert all(v.ndim == 0 or "float" not in v.dtype or v.broadcastable == (True,) * v.ndim
-                       for v in node.outputs), node  # fmt: skip
+        for value in node.outputs:
+            if type(node.op).__name__ == "HostFromGpu":
+                assert value in graph.outputs
+            elif isinstance(value.type, library.tensor.TensorType):
+                # The host may work on shapes and single numbers, and on nothing else.
+                assert "float" not in value.dtype or all(value.broadcastable), node
     return None
 
 

@@ -54,14 +54,15 @@ def digits():
 
 @pytest.mark.device
 def test_network_matches_its_definition_and_learns(library, digits):
-    (x, y), network = digits, small_network()
+    # Few images, because sums over maps take seconds a batch on a CPU's OpenCL.
+    x, y, network = digits[0][:4], digits[1][:4], small_network()
     assert network.shapes == [(1, 8, 8), (6, 3, 3), (8, 2, 2)]
     losses = recognition.train(library, network, x, y, epochs=8, learning_rate=0.02, **QUIET)
     assert losses[-1] < losses[0] / 2
     fresh = small_network().parameters
     assert not any(np.array_equal(fresh[name], a) for name, a in network.parameters.items())
-    found = network.probabilities(library, x[:9], **QUIET)
-    assert_allclose(found, by_definition(network, x[:9]), atol=1e-4)
+    found = network.probabilities(library, x, **QUIET)
+    assert_allclose(found, by_definition(network, x), atol=1e-4)
 
 
 def test_an_interrupted_run_resumes_to_the_same_end(library, digits, tmp_path, monkeypatch):
