@@ -1,16 +1,22 @@
 """The timer that all benchmarks use."""
 
+import math
 import time
 from collections.abc import Callable
 
 
-def best_seconds(call: Callable[[], object], budget: float = 0.3, at_least: int = 3) -> float:
-    """The fastest of as many calls as fit in ``budget`` seconds. The caller has warmed it up."""
+def best_seconds(
+    call: Callable[[], object], budget: float = 0.2, give_up: float = math.inf
+) -> float:
+    """The fastest of as many calls as fit in ``budget`` seconds, and of at least three.
+
+    The caller has warmed the call up. One that takes longer than ``give_up`` is tried only twice.
+    """
     times: list[float] = []
-    while len(times) < at_least or sum(times) < budget:
+    while len(times) < 3 or sum(times) < budget:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-        if times[0] > 3 * budget:
+        if len(times) == 2 and min(times) > give_up:
             break
     return min(times)

@@ -89,6 +89,7 @@ class Normalizer(_ImageTransformer):
         return self
 
     def transform(self, X: Any) -> Tensor:
+        """Normalize a batch, or a symbolic variable. A 3-D batch is grey."""
         X = _batch(X)
         if X.ndim == 2 or (X.ndim == 3 and self._options.get("channel_axis") is not None):
             raise ValueError(
@@ -124,6 +125,7 @@ class MeanSubtraction(_ImageTransformer):
         self.channel_axis = channel_axis
 
     def fit(self, X: Any, y: Any = None) -> "MeanSubtraction":
+        """Find the mean of a NumPy or Dask batch."""
         X = _training_set(X)
         pooled: tuple[int, ...] = ()
         if checks.choice("per", self.per, ("pixel", "channel")) == "channel":
@@ -152,6 +154,7 @@ class MeanSubtraction(_ImageTransformer):
         return self._add(X, -1)
 
     def inverse_transform(self, X: Any) -> Tensor:
+        """Add the mean back."""
         return self._add(X, 1)
 
 
@@ -183,6 +186,7 @@ class ZCA(_ImageTransformer):
         self.n_components = n_components
 
     def fit(self, X: Any, y: Any = None) -> "ZCA":
+        """Find the mean and the components of a NumPy or Dask batch."""
         X = _training_set(X)
         epsilon, keep = checks.non_negative("epsilon", self.epsilon), self.n_components
         features = int(np.prod(X.shape[1:]))

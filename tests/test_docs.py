@@ -1,6 +1,7 @@
 """The Python blocks of each page, run in order."""
 
 import re
+import runpy
 
 import pytest
 from conftest import ROOT
@@ -20,3 +21,8 @@ def test_page_runs(library, page, tmp_path, monkeypatch):
         if "from theano" not in block or library.__name__ == "theano":
             exec(block, names)
     assert "lcn" in names
+
+
+def test_the_api_reference_is_current():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert maker["PAGE"].read_text("utf-8") == maker["page"](), "Run python docs/make_api.py."

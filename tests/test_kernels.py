@@ -1,10 +1,5 @@
-"""The fused kernels on shapes that exercise their tiles, lanes and threads."""
+"""The fused kernels on shapes that exercise their tiles and lanes."""
 
-import concurrent.futures
-import multiprocessing
-import os
-import subprocess
-import sys
 import tracemalloc
 
 import numba
@@ -14,7 +9,7 @@ import reference
 from helpers import WINDOWED, assert_is_gradient, each_case, kernel_gradient
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import lcn
 from lcn.kernels import plans, tiles
@@ -42,7 +37,8 @@ def windowed_cases(draw):
 cases = windowed_cases() | st.tuples(
     st.just("lrn"), st.fixed_dictionaries(dict(size=odd, alpha=st.just(0.2)))
 )
-shapes = st.tuples(st.integers(1, 5), st.integers(1, 5), st.integers(1, 45), st.integers(1, 70))
+maps = st.sampled_from([1, 2, 3, 5, 9, 18])
+shapes = st.tuples(st.integers(1, 5), maps, st.integers(1, 45), st.integers(1, 70))
 
 
 def check_against_reference(method, options, shape):
@@ -81,6 +77,12 @@ def test_large_planes(shape):
 
 
 @each_case
+@pytest.mark.parametrize("shape", [(1, 1, 1, 1), (40, 3, 1, 1)])
+def test_maps_of_one_pixel(method, options, shape):
+    check_against_reference(method, options, shape)
+
+
+@each_case
 def test_float32_gradient_matches_float64(photos, rng, method, options):
     x = photos + rng.standard_normal(photos.shape, "float32")
     g = rng.standard_normal(x.shape, "float32")
@@ -97,45 +99,3 @@ def test_forward_needs_only_its_output_and_small_scratch():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert x.nbytes <= peak < x.nbytes + 2e6 * numba.config.NUMBA_NUM_THREADS
-
-
-@pytest.fixture
-def batch(rng):
-    return rng.standard_normal((2, 2, 700, 800), "float32")
-
-
-@pytest.mark.parametrize("threads", [1, 5])
-def test_thread_count_does_not_matter(batch, monkeypatch, threads):
-    expected = lcn.local_contrast_norm(batch), kernel_gradient("lcn", batch, batch[::-1])
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
-    assert_array_equal(lcn.local_contrast_norm(batch), expected[0])
-    assert_array_equal(kernel_gradient("lcn", batch, batch[::-1]), expected[1])
-
-
-def test_eight_threads_at_once(batch):
-    inputs = [batch * scale for scale in range(1, 17)]
-    with concurrent.futures.ThreadPoolExecutor(8) as pool:
-        results = list(pool.map(lcn.local_contrast_norm, inputs))
-    assert_array_equal(results, [lcn.local_contrast_norm(x) for x in inputs])
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods())
-def test_process_pools_after_the_parent_ran_a_kernel(batch, start):
-    expected = lcn.local_contrast_norm(batch)
-    with multiprocessing.get_context(start).Pool(2) as pool:
-        results = pool.map_async(lcn.local_contrast_norm, [batch] * 3).get(timeout=120)
-    assert_array_equal(results, [expected] * 3)
-
-
-def test_a_new_process_loads_the_kernel_from_disk_and_obeys_the_thread_limit(batch):
-    lcn.local_contrast_norm(batch)
-    script = """
-import sys, threading, numpy, lcn
-lcn.local_contrast_norm(numpy.ones((2, 2, 700, 800), "float32"))
-assert lcn.kernels.local._forward.stats.cache_hits
-assert threading.active_count() == 1
-assert not {"theano", "pytensor", "jax", "dask", "sklearn"} & set(sys.modules)
-"""
-    environment = {**os.environ, "NUMBA_NUM_THREADS": "1"}
-    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -125,17 +125,18 @@ def test_format_1_still_opens(library):
     assert_allclose(network.probabilities(library, image, **QUIET), expected, atol=1e-5)
 
 
-def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch, error):
     path = tmp_path / "network.npz"
     recognition.save(path, small_network())
     before = path.read_bytes()
 
-    def fill_the_disk(file, **arrays):
+    def stop_halfway(file, **arrays):
         file.write(b"half")
-        raise OSError("no space")
+        raise error
 
-    monkeypatch.setattr(np, "savez", fill_the_disk)
-    with pytest.raises(OSError, match="no space"):
+    monkeypatch.setattr(np, "savez", stop_halfway)
+    with pytest.raises(error):
         recognition.save(path, small_network(seed=1))
     assert path.read_bytes() == before and list(tmp_path.iterdir()) == [path]
 

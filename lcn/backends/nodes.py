@@ -107,18 +107,20 @@ class Convolve(Node):
         return [backend.run(node, *inputs, g) for node in nodes]
 
 
-class InputGradient(Node):
-    """Of a convolution, from (x, filters, g). Only the shape of x is used."""
+class _ConvolutionGradient(Node):
+    """From (x, filters, g). Of the input that it is the gradient of, only the shape is used."""
 
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        *operands, g = inputs
+        own = operands[self.like] = operands[self.like].copy()  # The other may be computed from it.
+        return backend.pull_back(Convolve(self.settings).plain(backend, *operands), own, g)
+
+
+class InputGradient(_ConvolutionGradient):
     like = 0
 
     def compute(self, *arrays: Array) -> Array:
         return _convolution(self.settings).input_gradient(self.settings, *arrays)
-
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        x, filters, g = inputs
-        own = x.copy()  # The filters may be computed from x.
-        return backend.pull_back(Convolve(self.settings).plain(backend, own, filters), own, g)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, filters, upstream = inputs
@@ -126,18 +128,11 @@ class InputGradient(Node):
         return [x.zeros_like(), to_filters, backend.run(Convolve(self.settings), g, filters)]
 
 
-class FilterGradient(Node):
-    """Of a convolution, from (x, filters, g). Only the shape of the filters is used."""
-
+class FilterGradient(_ConvolutionGradient):
     like = 1
 
     def compute(self, *arrays: Array) -> Array:
         return _convolution(self.settings).filter_gradient(self.settings, *arrays)
-
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        x, filters, g = inputs
-        own = filters.copy()  # x may be computed from the same filters.
-        return backend.pull_back(Convolve(self.settings).plain(backend, x, own), own, g)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, filters, upstream = inputs

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from lcn import formulas, kernels
 from lcn.backends.base import Backend, float_type
 from lcn.backends.eager import EagerOperations
+from lcn.kernels.conversion import converted
 from lcn.settings import Settings
 
 
@@ -21,7 +22,7 @@ class NumPyBackend(Backend):
         return np.asarray(x)
 
     def normalize(self, x: NDArray[Any], settings: Settings, fused: bool) -> NDArray[Any]:
-        x = np.asarray(x, float_type(x.dtype), order="C")
+        x = converted(x, float_type(x.dtype))
         if fused or x.size == 0:
             return kernels.normalize(settings, x)
         return np.asarray(formulas.normalize(EagerOperations(np), x, settings))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.kernels import local, response, whole_sample
+from lcn.kernels.conversion import converted
 from lcn.settings import Global, Local, Response, Settings
 
 _MODULES: dict[type, Any] = {Local: local, Response: response, Global: whole_sample}
@@ -17,7 +18,7 @@ _MODULES: dict[type, Any] = {Local: local, Response: response, Global: whole_sam
 def normalize(settings: Settings, x: NDArray[Any]) -> NDArray[Any]:
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    return _MODULES[type(settings)].forward(settings, x)
+    return _MODULES[type(settings)].forward(settings, converted(x, x.dtype))
 
 
 def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> NDArray[Any]:
@@ -26,4 +27,4 @@ def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> 
         raise ValueError(f"The gradient has shape {g.shape}, but the output has {x.shape}.")
     if x.size == 0:
         return np.empty(x.shape, x.dtype)
-    return _MODULES[type(settings)].backward(settings, x, g)
+    return _MODULES[type(settings)].backward(settings, *(converted(a, x.dtype) for a in (x, g)))

@@ -12,13 +12,14 @@ from lcn.kernels.simd import (
     ROWS,
     exponent,
     full,
+    reciprocal,
     rint,
     sqrt,
     two_to,
     where,
     width_of,
 )
-from lcn.kernels.threads import Counter, claim, run_units
+from lcn.kernels.threads import Counter, claimed, run_units
 from lcn.kernels.views import view_of
 
 
@@ -43,7 +44,7 @@ def inverse_power(base: Any, beta: float) -> Any:
     """``base ** -beta`` for positive ``base``."""
     if beta == 0.75:  # Nearly every network's choice.
         root = sqrt(base)
-        return 1 / (root * sqrt(root))
+        return reciprocal(root * sqrt(root))
 
     octave = exponent(base * math.sqrt(2))
     mantissa = base * two_to(0 - octave)
@@ -59,16 +60,12 @@ def inverse_power(base: Any, beta: float) -> Any:
 @kernel
 def _tanh(out_array: NDArray[Any], x_array: NDArray[Any], counter: Counter) -> None:
     out, x = view_of(out_array, 0), view_of(x_array, 0)
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for i in range(first, last):
-            # Beyond 20 the result is 1 in any precision.
-            clipped = where(x[i] < -20, -20, where(x[i] >= 20, 20, x[i]))
-            scale, small = _exp2(clipped * (2 / math.log(2)))
-            expm1 = scale * small + (scale - 1)
-            out[i] = expm1 / (expm1 + 2)
+    for i in claimed(counter):
+        # Beyond 20 the result is 1 in any precision.
+        clipped = where(x[i] < -20, -20, where(x[i] >= 20, 20, x[i]))
+        scale, small = _exp2(clipped * (2 / math.log(2)))
+        expm1 = scale * small + (scale - 1)
+        out[i] = expm1 / (expm1 + 2)
 
 
 def tanh(x: NDArray[Any]) -> NDArray[Any]:

@@ -13,12 +13,11 @@ from numpy.typing import NDArray
 
 from lcn.kernels.convolution import output_shape
 from lcn.kernels.jit import frozen, inline, kernel, part
-from lcn.kernels.patches import Patches, fold, unfold
-from lcn.kernels.plans import aligned_empty
+from lcn.kernels.patches import Patches, copy_rectangle, fold, unfold
 from lcn.kernels.simd import REGISTER_BYTES, ROWS, full, row_totals, width_of
-from lcn.kernels.threads import Counter, claim, share
-from lcn.kernels.tiles import copy_rectangle, round_up
-from lcn.kernels.views import get, put, view_of
+from lcn.kernels.threads import Counter, claimed, share
+from lcn.kernels.tiles import round_up
+from lcn.kernels.views import CACHE_LINE, first_aligned, get, put, view_of
 from lcn.settings import Convolution, Table
 
 Array = NDArray[Any]
@@ -142,51 +141,39 @@ def _correlate(sums: Array, w: _Work, source: int, pixels: int) -> None:
 def _forward(out: Array, x: Array, filters: Array, w: _Work, counter: Counter) -> None:
     maps, height, width = out.shape[1:]
     strips = -(-height // w.strip_rows)
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for unit in range(first, last):
-            n, top = unit // strips, unit % strips * w.strip_rows
-            rows = min(w.strip_rows, height - top)
-            _clear(w.maps)
-            for source in range(x.shape[1]):
-                unfold(w.patches, x[n, source], w.shape, top, rows)
-                _filter(w, filters, source, rows * width)
-            target, strip = view_of(out[n], top * width), view_of(w.maps, 0)
-            copy_rectangle(target, 0, height * width, strip, 0, w.maps.shape[1], maps, rows * width)
+    for unit in claimed(counter):
+        n, top = unit // strips, unit % strips * w.strip_rows
+        rows = min(w.strip_rows, height - top)
+        _clear(w.maps)
+        for source in range(x.shape[1]):
+            unfold(w.patches, x[n, source], w.shape, top, rows)
+            _filter(w, filters, source, rows * width)
+        target, strip = view_of(out[n], top * width), view_of(w.maps, 0)
+        copy_rectangle(target, 0, height * width, strip, 0, w.maps.shape[1], maps, rows * width)
 
 
 @kernel
 def _input_gradient(out: Array, g: Array, filters: Array, w: _Work, counter: Counter) -> None:
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            for top in range(0, g.shape[2], w.strip_rows):
-                rows = min(w.strip_rows, g.shape[2] - top)
-                _load_strip(w, g[n], top, rows)
-                for source in range(out.shape[1]):
-                    _filter_transposed(w, filters, source, rows * g.shape[3])
-                    fold(out[n, source], w.patches, w.shape, top, rows)
+    for n in claimed(counter):
+        for top in range(0, g.shape[2], w.strip_rows):
+            rows = min(w.strip_rows, g.shape[2] - top)
+            _load_strip(w, g[n], top, rows)
+            for source in range(out.shape[1]):
+                _filter_transposed(w, filters, source, rows * g.shape[3])
+                fold(out[n, source], w.patches, w.shape, top, rows)
 
 
 @kernel
 def _filter_gradient(sums: Array, x: Array, g: Array, w: _Work, counter: Counter) -> None:
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for unit in range(first, last):
-            for n in range(unit, len(x), len(sums)):
-                for top in range(0, g.shape[2], w.strip_rows):
-                    rows = min(w.strip_rows, g.shape[2] - top)
-                    _load_strip(w, g[n], top, rows)
-                    _clear(w.patches)  # Padding counts in these sums.
-                    for source in range(x.shape[1]):
-                        unfold(w.patches, x[n, source], w.shape, top, rows)
-                        _correlate(sums[unit], w, source, rows * g.shape[3])
+    for unit in claimed(counter):
+        for n in range(unit, len(x), len(sums)):
+            for top in range(0, g.shape[2], w.strip_rows):
+                rows = min(w.strip_rows, g.shape[2] - top)
+                _load_strip(w, g[n], top, rows)
+                _clear(w.patches)  # Padding counts in these sums.
+                for source in range(x.shape[1]):
+                    unfold(w.patches, x[n, source], w.shape, top, rows)
+                    _correlate(sums[unit], w, source, rows * g.shape[3])
 
 
 def _run(
@@ -207,7 +194,9 @@ def _run(
     shape = Patches((filters.shape[2], filters.shape[3]), (1, 1), width)
 
     def work(counter: Counter) -> None:
-        scratch = aligned_empty((taps + maps + 1) * pitch, x.dtype).reshape(-1, pitch)
+        size = (taps + maps + 1) * pitch
+        scratch = np.empty(size + CACHE_LINE, x.dtype)
+        scratch = scratch[first_aligned(scratch) :][:size].reshape(-1, pitch)
         scratch[:taps] = 0
         wiring = _wiring(settings.table)
         compiled(*arrays, _Work(wiring, shape, rows, scratch[:taps], scratch[taps:]), counter)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.kernels.jit import frozen, kernel, summation
-from lcn.kernels.threads import Counter, claim, run_units
+from lcn.kernels.threads import Counter, claimed, run_units
 
 Array = NDArray[Any]
 
@@ -23,14 +23,11 @@ def _overlap(a: Array, b: Array) -> float:
 
 @kernel
 def _intersections(out: Array, a: Array, b: Array, counter: Counter) -> None:
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for top in range(first * _ROWS_AT_ONCE, last * _ROWS_AT_ONCE, _ROWS_AT_ONCE):
-            for j in range(len(b)):
-                for i in range(top, min(top + _ROWS_AT_ONCE, len(a))):
-                    out[i, j] = _overlap(a[i], b[j])
+    for unit in claimed(counter):
+        top = unit * _ROWS_AT_ONCE
+        for j in range(len(b)):
+            for i in range(top, min(top + _ROWS_AT_ONCE, len(a))):
+                out[i, j] = _overlap(a[i], b[j])
 
 
 def intersections(a: Array, b: Array) -> Array:

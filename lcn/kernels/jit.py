@@ -1,12 +1,15 @@
 """How kernels are compiled and cached."""
 
 import contextlib
+import functools
 import hashlib
+import types
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numpy.typing import NDArray
 
 # Numba checks only the file that a function stands in, and not whether bounds were checked.
@@ -36,12 +39,26 @@ def summation(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls. It releases the GIL and is cached on disk."""
-    function.__qualname__ += f"_{_STAMP}"
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
-    return compiled
+    """Compile a function that Python calls. It releases the GIL and is cached on disk.
+
+    The first two arguments are arrays, whose dtypes determine the types of the others. A closure's
+    variables are compile-time constants.
+    """
+
+    @functools.cache
+    def compiled(*dtypes: np.dtype[Any]) -> Callable[..., Any]:
+        # A cache file for each variant: processes that add to the same one can mix up its entries.
+        variant = [cell.cell_contents for cell in function.__closure__ or ()]
+        own = types.FunctionType(
+            function.__code__, function.__globals__, closure=function.__closure__
+        )
+        own.__qualname__ = "_".join(map(str, [function.__name__, *dtypes, *variant, _STAMP]))
+        dispatcher = numba.njit(nogil=True, **_OPTIONS)(own)
+        with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
+            dispatcher.enable_caching()
+        return dispatcher
+
+    return lambda *arguments: compiled(arguments[0].dtype, arguments[1].dtype)(*arguments)
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:

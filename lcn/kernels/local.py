@@ -1,24 +1,26 @@
-"""The forward and backward kernels of every method with a spatial window.
+"""The kernel of every method with a spatial window, and of its gradient.
+
+Every method is ``y = (x - level + excess) / max(s, floor)``, less the parts that it lacks;
+``level - excess`` is the local mean. The gradient of x is ``g / max(s, floor)`` plus a line in x.
 
 ``floor="mean"`` needs sums over a whole plane. A plane in one piece gets them on the way. A plane
 in several is swept once for each sum before the sweep that writes the result, so that the scratch
 stays the size of a tile.
 """
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels import stages
-from lcn.kernels.filters import Grid
-from lcn.kernels.jit import frozen, kernel, part
-from lcn.kernels.plans import NOTHING, POWER, VARIANCE, Plan, aligned_empty, plan
-from lcn.kernels.simd import ROWS, width_of
-from lcn.kernels.stages import Fields
-from lcn.kernels.threads import Counter, claim, share
-from lcn.kernels.tiles import Region, Tiling, load, locate, store
-from lcn.kernels.views import view_of
+from lcn.kernels import stages, transfers
+from lcn.kernels.filters import Totals, Upcoming, blur, blur_lines, pool_moments
+from lcn.kernels.jit import frozen, kernel
+from lcn.kernels.plans import Plan, grid_of, plan
+from lcn.kernels.threads import Counter, claimed, share
+from lcn.kernels.tiles import locate
+from lcn.kernels.views import CACHE_LINE, first_aligned, view_of
 from lcn.settings import Local
 
 Array = NDArray[Any]
@@ -27,267 +29,216 @@ Array = NDArray[Any]
 _SUM_SPREAD, _SUM_GRADIENT, _WRITE = range(3)
 
 
-class _Sweep(NamedTuple):
-    purpose: int
-    groups: int
-    # For planes in pieces: a sum for each tile, and the means of earlier sweeps for each plane.
-    sums: Array
-    means: Array
+@functools.cache
+def _kernel(centre: bool, power: bool, variance: bool, several: bool, gradient: bool) -> Any:
+    """The arguments are constants in the kernel, so only the steps that run are compiled.
 
+    ``several`` is whether a group has more than one map.
+    """
+    divide = power or variance
 
-@part
-def _zero_row(t: Tiling) -> int:
-    return -(-t.rows // ROWS) * ROWS
+    @kernel
+    def sweep(
+        out_array: Array,
+        x_array: Array,
+        g_array: Array,
+        p: Plan,
+        purpose: int,
+        means: Array,
+        sums: Array,
+        scratch: Array,
+        counter: Counter,
+    ) -> None:
+        """For planes in pieces, ``sums`` gets each tile's share of the next row of ``means``."""
+        out, x, g, t = view_of(out_array, 0), view_of(x_array, 0), view_of(g_array, 0), p.tiling
+        groups = x_array.size // (t.maps * t.height * t.width)
+        scratch = scratch[first_aligned(scratch) :]
+        line, floors, from_floors = scratch, scratch[t.pitch :], scratch[2 * t.pitch :]
+        strips, start = scratch[3 * t.pitch :], 3 * (t.pitch + p.strip) + p.margin
+        # Stacked planes leave lanes unfilled. A denormal number there would slow all of them.
+        scratch[: scratch.size if t.stack > 1 else start] = 0
 
+        level, excess = view_of(scratch, start), view_of(scratch, start + p.field)
+        spread = view_of(scratch, start + 2 * p.field)
+        if centre and power and not several:
+            spread = level  # Which is not needed again. Fewer fields stay in cache better.
+        start += 3 * p.field
+        map_excess, map_variance = view_of(scratch, start), view_of(scratch, start + p.field)
+        start += 2 * p.field if several else 0
+        factor, slope = view_of(scratch, start), view_of(scratch, start + p.field)
+        shift = view_of(scratch, start + 2 * p.field)
 
-@part
-def _unpack(p: Plan, scratch: Array) -> tuple[Fields, Array]:
-    """The fields, and a line with one value for each column."""
-    start, stride = p.scratch
-    zero_row, pitch = _zero_row(p.tiling), p.tiling.pitch
-    for field in range((scratch.size - 2 * start) // stride):
-        for column in range(pitch):
-            scratch[start + field * stride + zero_row * pitch + column] = 0
-    line = scratch[:pitch]  # In the margin, from which only masked values are read.
-    for column in range(pitch):
-        line[column] = 0
+        # The numerator is ``maps - less + plus``, where None stands for zero.
+        maps = x if several else None
+        less = (level if centre else None) if several else None
+        plus = excess if centre else None if several else level
+        pooled_excess = map_excess if several else None
+        pooled_variance = (map_variance if divide else None) if several else None
 
-    f = Fields(
-        view_of(scratch, start),
-        view_of(scratch, start + stride),
-        view_of(scratch, start + 2 * stride),
-        view_of(scratch, start + 3 * stride),
-        view_of(scratch, start + 4 * stride),
-        view_of(scratch, start + 5 * stride),
-        view_of(scratch, start + 6 * stride),
-        view_of(scratch, start + 7 * stride),
-        view_of(scratch, start + 8 * stride),
-        view_of(scratch, start + 9 * stride),
-    )
-    return f, line
+        in_pieces, offsets, pairs = t.pieces > 1, view_of(p.offsets, 0), p.offsets.shape[1]
+        # The first sweep leaves s in the output, which spares the second its filter.
+        has_spread = p.mean_floor and in_pieces and purpose == _WRITE and not gradient
 
+        for tile in claimed(counter):
+            group, whole, core = locate(t, groups, tile)
+            grid = grid_of(p, strips, whole.planes)
+            totals = Totals(view_of(line, 0), core.top, core.top + core.rows)
+            next_x = view_of(x_array, locate(t, groups, tile + 1)[1].start)
+            this_out = view_of(out_array, whole.start)
+            after = view_of(g_array, whole.start) if gradient else this_out
+            for_x, for_after = (
+                Upcoming((next_x,), offsets, pairs),
+                Upcoming((after,), offsets, pairs),
+            )
+            for_both = Upcoming((next_x, after), offsets, pairs)
+            for_out = Upcoming((this_out,), offsets, pairs)
 
-@part
-def _grid(p: Plan, upcoming: Any, upcoming_too: Any) -> Grid:
-    t = p.tiling
-    zero_row = _zero_row(t)
-    return Grid(
-        t.rows,
-        t.pitch,
-        zero_row * t.pitch // (ROWS * width_of(upcoming)),
-        zero_row,
-        p.radii,
-        p.taps,
-        view_of(p.geometry, 0),
-        view_of(p.geometry, t.pitch),
-        p.recipe.renormalize,
-        (view_of(p.geometry, 3 * t.pitch), view_of(p.geometry, 2 * t.pitch)),
-        (upcoming, upcoming_too),
-        t.stack * t.width,
-    )
-
-
-@part
-def _map(f: Fields, x: Any, t: Tiling, region: Region, map_: int) -> Any:
-    """The field that holds a map of x."""
-    if map_ == 0:
-        return f.level
-    load(f.spare, x, t, region, map_)
-    return f.spare
-
-
-@part
-def _statistics(
-    f: Fields,
-    x: Any,
-    t: Tiling,
-    region: Region,
-    grid: Grid,
-    centre: bool,
-    divisor: int,
-    scale: float,
-) -> None:
-    """Fill ``level``; ``excess`` if the method centres; and ``spread`` if it divides."""
-    load(f.level, x, t, region, 0)
-    if centre:
-        for c in range(1, t.maps):
-            stages.add_moments(f, _map(f, x, t, region, c), c, t.maps, grid.blocks)
-        if divisor == VARIANCE:
-            stages.local_variance(f, grid, t.maps > 1)
-        else:
-            stages.local_mean(f, grid, t.maps > 1)
-        if divisor == POWER:
-            stages.centred_power(f, t.maps > 1, grid.blocks)
-    elif divisor != NOTHING:
-        for c in range(t.maps):
-            stages.add_square(f, _map(f, x, t, region, c), c, t.maps, grid.blocks)
-    if divisor == POWER:
-        stages.blur_plane(f.spread, f.spare, grid)
-        stages.apply_gain(f.spread, grid)
-    if divisor != NOTHING:
-        stages.take_root(f.spread, scale, grid.blocks)
-
-
-@part
-def _plane_means(
-    line: Array,
-    field: Any,
-    t: Tiling,
-    core: Region,
-    sweep: _Sweep,
-    which: int,
-    group: int,
-    tile: int,
-) -> None:
-    """Give each column the mean of its plane, or record this piece's share of that mean."""
-    known = t.large and sweep.purpose > which
-    if not known:
-        stages.sum_columns(view_of(line, 0), field, t.pitch, core)
-    for first in range(0, core.planes * t.columns, t.columns):
-        if known:
-            mean = sweep.means[which, group]
-        else:
-            mean = 0.0
-            for column in range(first + core.left, first + core.left + core.columns):
-                mean += line[np.uintp(column)]
-            mean /= t.height * t.width
-            if t.large:
-                sweep.sums[group, tile % t.pieces] = mean
-        for column in range(first, first + t.columns):
-            line[np.uintp(column)] = mean
-
-
-@kernel
-def _forward(
-    out_array: Array, x_array: Array, p: Plan, sweep: _Sweep, scratch: Array, counter: Counter
-) -> None:
-    out, x = view_of(out_array, 0), view_of(x_array, 0)
-    f, line = _unpack(p, scratch)
-    recipe, t = p.recipe, p.tiling
-    # The first sweep leaves s in the output, which spares the second its filters.
-    has_spread = recipe.mean_floor and t.large and sweep.purpose == _WRITE
-    divisor = NOTHING if has_spread else recipe.divisor
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for tile in range(first, last):
-            group, whole, core = locate(t, sweep.groups, tile)
-            following = locate(t, sweep.groups, tile + 1)[1].start
-            grid = _grid(p, view_of(x_array, following), view_of(out_array, whole.start))
-            _statistics(f, x, t, whole, grid, recipe.centre, divisor, recipe.scale)
-            if recipe.mean_floor:
-                _plane_means(line, f.spread, t, core, sweep, _SUM_SPREAD, group, tile)
-            if sweep.purpose == _SUM_SPREAD:
-                store(out, f.spread, t, core, 0)
+            if gradient and not divide:  # A subtraction's gradient does not depend on x.
+                transfers.gather_gradients(None, shift, g, maps, None, None, t, whole)
+                stages.mean_gradient(shift, None, None, excess, None, grid)
+                blur(slope, shift, grid, for_both, None, None)
+                transfers.write_gradient(out, g, maps, None, None, None, None, slope, t, core)
                 continue
-            if has_spread:
-                load(f.spread, out, t, core, 0)
 
-            if recipe.divisor != NOTHING:
-                stages.floored_factor(f, view_of(line, 0), recipe.threshold, grid)
-            for c in range(t.maps):
-                values = _map(f, x, t, core, c)
-                stages.normalize(f, values, recipe.centre, recipe.divisor != NOTHING, grid.blocks)
-                store(out, f.spare, t, core, c)
+            if not several:
+                transfers.load(level, x, t, whole)
+            elif centre:
+                transfers.gather_moments(level, map_excess, pooled_variance, x, t, whole)
+            elif not has_spread:
+                transfers.gather_power(level, x, t, whole)
 
+            if has_spread or not divide:
+                if centre:
+                    pool_moments(
+                        excess, None, level, pooled_excess, None, grid, for_both, 1.0, totals
+                    )
+                if divide:
+                    transfers.load(spread, out, t, core)
+            elif variance:
+                pool_moments(
+                    excess,
+                    spread,
+                    level,
+                    pooled_excess,
+                    pooled_variance,
+                    grid,
+                    for_both,
+                    p.scale,
+                    totals,
+                )
+            elif centre:
+                pool_moments(excess, None, level, pooled_excess, None, grid, for_x, 1.0, totals)
+                if several:
+                    stages.centred_power(map_variance, map_variance, excess, map_excess, grid)
+                    blur(spread, map_variance, grid, for_after, None, totals)
+                else:
+                    blur(spread, excess, grid, for_after, True, totals)
+            else:
+                blur(spread, level, grid, for_both, None if several else True, totals)
 
-@kernel
-def _backward(
-    out_array: Array,
-    x_array: Array,
-    g_array: Array,
-    p: Plan,
-    sweep: _Sweep,
-    scratch: Array,
-    counter: Counter,
-) -> None:
-    out, x, g = view_of(out_array, 0), view_of(x_array, 0), view_of(g_array, 0)
-    f, line = _unpack(p, scratch)
-    recipe, t = p.recipe, p.tiling
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for tile in range(first, last):
-            group, whole, core = locate(t, sweep.groups, tile)
-            following = view_of(x_array, locate(t, sweep.groups, tile + 1)[1].start)
-            grid = _grid(p, following, view_of(g_array, whole.start))
-            _statistics(f, x, t, whole, grid, recipe.centre, recipe.divisor, recipe.scale)
-            if recipe.mean_floor:
-                _plane_means(line, f.spread, t, core, sweep, _SUM_SPREAD, group, tile)
-            if sweep.purpose == _SUM_SPREAD:
+            if not divide:
+                transfers.write_output(out, maps, less, plus, None, None, t, core)
                 continue
-            for c in range(t.maps):
-                load(f.pull, g, t, whole, c)
-                stages.add_gradient(f, _map(f, x, t, whole, c), c, recipe.centre, grid.blocks)
+            if purpose == _SUM_SPREAD:
+                sums[group, tile % t.pieces] = stages.plane_mean(line, t, core, 0)
+                if not gradient:
+                    transfers.store(out, spread, t, core)
+                continue
+            for plane in range(core.planes):
+                mean = 0.0
+                if p.mean_floor:
+                    mean = (
+                        means[_SUM_SPREAD, group]
+                        if in_pieces
+                        else stages.plane_mean(line, t, core, plane)
+                    )
+                stages.set_plane(floors, t, plane, p.threshold if mean < p.threshold else mean)
+                if gradient:
+                    from_floors[plane * t.columns] = 0 if mean < p.threshold else 1
+            if not gradient:
+                transfers.write_output(out, maps, less, plus, spread, view_of(floors, 0), t, core)
+                continue
 
-            if recipe.divisor == NOTHING:
-                stages.fill(f.factor, 1.0, grid.blocks)
-                stages.fill(f.slope, 0.0, grid.blocks)
+            transfers.gather_gradients(
+                slope, shift if centre else None, g, maps, less, plus, t, whole
+            )
+            stages.divisor_gradient(factor, slope, spread, view_of(floors, 0), grid, totals)
+            if purpose == _SUM_GRADIENT:
+                sums[group, tile % t.pieces] = stages.plane_mean(line, t, core, 0)
+                continue
+            for plane in range(core.planes):
+                mean = 0.0
+                if from_floors[plane * t.columns]:
+                    mean = (
+                        means[_SUM_GRADIENT, group]
+                        if in_pieces
+                        else stages.plane_mean(line, t, core, plane)
+                    )
+                stages.set_plane(from_floors, t, plane, mean)
+            stages.root_gradient(slope, spread, view_of(from_floors, 0), p.scale, grid)
+
+            # From here on, `spread` holds the slope of the gradient's line.
+            if variance:
+                stages.variance_gradient(shift, factor, slope, excess, grid)
+                blur_lines(spread, excess, slope, shift, level, grid, for_out)
+                transfers.write_gradient(
+                    out, g, maps, less, None, factor, spread if several else None, excess, t, core
+                )
+            elif centre:
+                blur(spread, slope, grid, for_out, None, None)
+                stages.mean_gradient(shift, factor, spread, excess, pooled_excess, grid)
+                blur(slope, shift, grid, for_out, None, None)
+                transfers.write_gradient(out, g, maps, less, plus, factor, spread, slope, t, core)
             else:
-                stages.floored_factor(f, view_of(line, 0), recipe.threshold, grid)
-                stages.split_divisor_gradient(f, view_of(line, 0), recipe.threshold, grid)
-                if recipe.mean_floor:
-                    _plane_means(line, f.spare, t, core, sweep, _SUM_GRADIENT, group, tile)
-                if sweep.purpose == _SUM_GRADIENT:
-                    continue
-                stages.root_gradient(f, view_of(line, 0), recipe.scale, grid)
+                blur(spread, slope, grid, for_out, None, None)
+                transfers.write_gradient(out, g, maps, less, plus, factor, spread, None, t, core)
 
-            grid = _grid(p, following, view_of(out_array, whole.start))
-            if recipe.divisor == VARIANCE:
-                stages.variance_gradient(f, grid)
-            else:
-                if recipe.divisor != NOTHING:
-                    stages.apply_gain(f.slope, grid)
-                    stages.blur_plane(f.slope, f.spare, grid)
-                if recipe.centre:
-                    stages.mean_gradient(f, grid, t.maps > 1)
-            for c in range(t.maps):
-                if t.maps > 1:
-                    load(f.pull, g, t, core, c)
-                stages.input_gradient(f, _map(f, x, t, core, c), recipe.centre, t.maps, grid.blocks)
-                store(out, f.spare, t, core, c)
+    return sweep
 
 
-def _sweep(compiled: Any, purpose: int, p: Plan, arrays: list[Array], means: Array) -> Array:
-    t = p.tiling
-    groups = arrays[0].size // (t.maps * t.height * t.width)
-    sweep = _Sweep(purpose, groups, np.empty((groups if t.large else 0, t.pieces)), means)
+_NO_MEANS = np.empty((0, 0))
 
-    # The forward kernel uses only the first few.
-    last = "pull" if compiled is _backward else "map_variance" if t.maps > 1 else "factor"
-    fields = Fields._fields.index(last) + 1
+
+def _sweep(
+    compiled: Any, fields: int, arrays: tuple[Array, ...], p: Plan, purpose: int, means: Array
+) -> Array:
+    t, x = p.tiling, arrays[1]
+    groups = x.size // (t.maps * t.height * t.width)
+    sums = _NO_MEANS if purpose == _WRITE else np.empty((groups, t.pieces))
+    size = 3 * (t.pitch + p.strip) + 2 * p.margin + fields * p.field + CACHE_LINE
 
     def work(counter: Counter) -> None:
-        scratch = aligned_empty(2 * p.scratch.margin + fields * p.scratch.stride, p.taps.dtype)
-        compiled(*arrays, p, sweep, scratch, counter)
+        compiled(*arrays, p, purpose, means, sums, np.empty(size, x.dtype), counter)
 
-    share(work, -(-groups // t.stack) * t.pieces, arrays[0].size)
-    return sweep.sums
+    share(work, -(-groups // t.stack) * t.pieces, x.size * max(1, sum(p.radii) // 8))
+    return sums
 
 
-def _run(compiled: Any, settings: Local, x: Array, *gradient: Array) -> Array:
-    out = np.empty(x.shape, x.dtype)
-    arrays = [out, frozen(x), *map(frozen, gradient)]
+def _run(settings: Local, x: Array, g: Array | None) -> Array:
+    out, x = np.empty(x.shape, x.dtype), frozen(x)
+    arrays, gradient = (out, x, x if g is None else frozen(g)), g is not None
+    power, several = settings.spread == "power", settings.across_maps and x.shape[1] > 1
+    compiled = _kernel(settings.centre, power, settings.spread == "variance", several, gradient)
+    fields = 3 + 2 * several + 3 * gradient
+
     # One window radius for each filter in a row. The gradient passes through them all again.
-    reach = 2 if settings.centre and settings.spread == "power" else 1
+    reach = 2 if settings.centre and power else 1
     p = plan(settings, x.shape[1:], x.dtype, 2 * reach if gradient else reach)
-    means = np.empty((2, 0))
-    if p.recipe.mean_floor and p.tiling.large:
-        means = np.empty((2, x.size // (p.tiling.maps * p.tiling.height * p.tiling.width)))
+    means = _NO_MEANS
+    if settings.mean_floor and p.tiling.pieces > 1:
+        means = np.empty((2, len(x) * x.shape[1] // p.tiling.maps))
         summing = plan(settings, x.shape[1:], x.dtype, reach)
-        for purpose in (_SUM_SPREAD, _SUM_GRADIENT)[: 1 + len(gradient)]:
-            means[purpose] = _sweep(compiled, purpose, summing, arrays, means).sum(axis=1)
+        for purpose in (_SUM_SPREAD, _SUM_GRADIENT)[: 1 + gradient]:
+            means[purpose] = _sweep(compiled, fields, arrays, summing, purpose, means).sum(axis=1)
         if not gradient:
             p = plan(settings, x.shape[1:], x.dtype, 1)  # Only the local mean is left to find.
-    _sweep(compiled, _WRITE, p, arrays, means)
+    _sweep(compiled, fields, arrays, p, _WRITE, means)
     return out
 
 
 def forward(settings: Local, x: Array) -> Array:
-    return _run(_forward, settings, x)
+    return _run(settings, x, None)
 
 
 def backward(settings: Local, x: Array, g: Array) -> Array:
-    return _run(_backward, settings, x, g)
+    return _run(settings, x, g)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels.jit import part
-from lcn.kernels.tiles import copy_rectangle
-from lcn.kernels.views import view_of
+from lcn.kernels.jit import inline, part
+from lcn.kernels.simd import width_of
+from lcn.kernels.views import copy_few, get_row, put_row, view_of
 
 Array = NDArray[Any]
 
@@ -19,6 +19,32 @@ class Patches(NamedTuple):
     filter_shape: tuple[int, int]
     stride: tuple[int, int]
     columns: int  # Of the output.
+
+
+@inline
+def copy_rectangle(
+    target: Any,
+    to: int,
+    to_pitch: int,
+    source: Any,
+    start: int,
+    pitch: int,
+    rows: int,
+    columns: int,
+) -> None:
+    width = width_of(source)
+    if columns < width:
+        for row in range(rows):
+            copy_few(target, to + row * to_pitch, source, start + row * pitch, columns)
+        return
+    for row in range(rows):
+        into, out_of = to + row * to_pitch, start + row * pitch
+        column = 0
+        while column < columns - width:
+            put_row(target, into + column, get_row(source, out_of + column))
+            column += width
+        # The last register overlaps the one before it.
+        put_row(target, into + columns - width, get_row(source, out_of + columns - width))
 
 
 @part

@@ -1,4 +1,4 @@
-"""Turns settings and a shape into what the local kernels read."""
+"""Turns settings and a shape into the tables that the local kernel reads."""
 
 import functools
 from typing import Any, NamedTuple
@@ -6,50 +6,68 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels.simd import REGISTER_BYTES, ROWS
+from lcn.kernels.filters import Along, Down, Grid
+from lcn.kernels.jit import inline
+from lcn.kernels.simd import REGISTER_BYTES, ROWS, width_of
 from lcn.kernels.tiles import Tiling, round_up, tiling
+from lcn.kernels.transfers import MAPS_AT_ONCE
+from lcn.kernels.views import view_of
 from lcn.settings import Local
 
-# What a method divides by.
-NOTHING, POWER, VARIANCE = range(3)
+Array = NDArray[Any]
 
-_CACHE_LINE = 64
-_WHOLE_BYTES = 128 * 1024
+_WHOLE_BYTES = 256 * 1024
 # With a mean floor, a plane in pieces is passed over again, so larger ones pay to keep whole.
 _WHOLE_BYTES_WITH_MEAN = 1280 * 1024
 
 
-class Recipe(NamedTuple):
-    centre: bool
-    divisor: int
+class Plan(NamedTuple):
+    tiling: Tiling
+    radii: tuple[int, int]  # Cut to what a plane can hold.
     renormalize: bool
     mean_floor: bool
     threshold: float
     scale: float  # Of s².
-
-
-class Scratch(NamedTuple):
-    """The layout of a thread's fields. Masked reads may stray by ``margin`` on either side."""
-
+    # The arrays of `filters.Along` and `filters.Down`, one to a row.
+    along: Array
+    down: Array
+    # For `filters.Upcoming`: a row for each block of each pass of a filter.
+    offsets: Array
+    # In a thread's scratch: the size of a strip, of the margin for masked reads, and of a field.
+    strip: int
     margin: int
-    stride: int
+    field: int
 
 
-class Plan(NamedTuple):
-    recipe: Recipe
-    tiling: Tiling
-    scratch: Scratch
-    radii: tuple[int, int]
-    # The contents of `filters.Grid`. The geometry is its rooms and gains, end to end.
-    taps: NDArray[Any]
-    geometry: NDArray[Any]
+def _table(rows: list[Any], dtype: np.dtype[Any]) -> Array:
+    table = np.zeros((len(rows), round_up(max(map(len, rows)), REGISTER_BYTES)), dtype)
+    for row, values in zip(table, rows, strict=True):
+        row[: len(values)] = values
+    return table
 
 
-def aligned_empty(size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A load that straddles two cache lines costs double."""
-    raw = np.empty(size + _CACHE_LINE // dtype.itemsize, dtype)
-    start = -raw.__array_interface__["data"][0] % _CACHE_LINE // dtype.itemsize
-    return raw[start : start + size]
+def _weights(window: Array, size: int, renormalize: bool) -> tuple[Array, Array, Array, Array]:
+    """The taps from the centre outward, and their tails. Then for each pixel of an axis, the weight
+    before the axis's start, and the gain.
+    """
+    taps = window[window.size // 2 :]
+    if renormalize:
+        taps = taps[:size] / (2 * taps[:size].sum() - taps[0])
+    elif taps.size > size:  # All that is further than any pixel sees zeros.
+        taps = np.append(taps[:size], taps[size:].sum())
+    tails = np.cumsum(taps[::-1])[::-1]
+    before = np.pad(tails, (0, size))[1 : size + 1]
+    return taps, tails, before, 1 / (1 - before - before[::-1]) if renormalize else np.ones(size)
+
+
+def _offsets(t: Tiling, lanes: int) -> Array:
+    """The start of each pair of cache lines in a tile's first maps, in the order of memory."""
+    starts = np.arange(t.stack)[:, None] * t.maps + np.arange(min(t.maps, MAPS_AT_ONCE))
+    starts = (starts[..., None] * t.height + np.arange(t.rows)) * t.width
+    columns = np.append(np.arange(0, t.columns, lanes), t.columns - 1)
+    offsets = np.unique((starts[..., None] + columns) // (2 * lanes)) * 2 * lanes
+    steps = 2 * -(-t.stack * t.columns // lanes) * -(-t.rows // ROWS)
+    return np.pad(offsets, (0, -offsets.size % steps), "edge").reshape(steps, -1)
 
 
 @functools.lru_cache(maxsize=32)
@@ -57,50 +75,52 @@ def plan(settings: Local, sample_shape: tuple[int, ...], dtype: np.dtype[Any], r
     """Plan a sweep whose results depend on pixels up to ``reach`` window radii away."""
     maps, height, width = sample_shape
     maps = maps if settings.across_maps else 1
-    taps = settings.window.taps()
-    recipe = Recipe(
-        settings.centre,
-        {None: NOTHING, "power": POWER, "variance": VARIANCE}[settings.spread],
-        settings.renormalize,
-        settings.mean_floor,
-        settings.threshold,
-        float(maps * taps[0].size * taps[1].size if settings.patch_length else 1),
+    window, lanes = settings.window, REGISTER_BYTES // dtype.itemsize
+    halo = reach * (window.rows // 2), reach * (window.columns // 2)
+    whole_bytes = _WHOLE_BYTES_WITH_MEAN if settings.mean_floor else _WHOLE_BYTES
+    t = tiling(maps, height, width, halo, dtype.itemsize, whole_bytes)
+
+    taps, tails, before, gains = _weights(window.taps()[0], t.rows, settings.renormalize)
+    down = [taps, tails, before, before[::-1], gains]
+    taps, _, before, gains = _weights(window.taps()[1], t.columns, settings.renormalize)
+    room, outside = np.arange(t.columns), (before + before[::-1]) * (not settings.renormalize)
+    along = [taps, np.arange(taps.size), *np.tile([room, room[::-1], outside, gains], t.stack)]
+    radii = len(down[0]) - 1, min(taps.size, t.columns) - 1
+
+    return Plan(
+        tiling=t,
+        radii=radii,
+        renormalize=settings.renormalize,
+        mean_floor=settings.mean_floor,
+        threshold=settings.threshold,
+        scale=float(maps * window.rows * window.columns if settings.patch_length else 1),
+        along=_table(along, dtype),
+        down=_table(down, dtype),
+        offsets=_offsets(t, lanes),
+        strip=(t.rows + 2 * (radii[0] + ROWS)) * lanes,
+        margin=t.pitch + round_up(radii[1], lanes),
+        field=(t.rows + ROWS) * t.pitch | lanes,
     )
 
-    radii = min(taps[0].size // 2, height - 1), min(taps[1].size // 2, width - 1)
-    tiles = tiling(
-        maps,
-        height,
-        width,
-        (reach * radii[0], reach * radii[1]),
-        dtype.itemsize,
-        _WHOLE_BYTES_WITH_MEAN if recipe.mean_floor else _WHOLE_BYTES,
-    )
 
-    padded_rows = round_up(tiles.rows, ROWS)
-    lanes = REGISTER_BYTES // dtype.itemsize
-    tap_table = np.zeros((3, max(radii) + 2), dtype)
-    tap_table[2] = np.arange(max(radii) + 2)
-    gains = []
-    for axis, size in enumerate((tiles.rows, tiles.columns)):
-        outward, radius = taps[axis][taps[axis].size // 2 :], radii[axis]
-        tap_table[axis, : radius + 1] = outward[: radius + 1]
-        if not recipe.renormalize:
-            tap_table[axis, radius + 1] = 2 * outward[radius + 1 :].sum()
-        one_side = np.cumsum(outward)[np.minimum(np.arange(size), radius)]
-        gains.append(1 / (one_side + one_side[::-1] - outward[0]) if recipe.renormalize else [1])
+@inline
+def _row(table: Array, number: int) -> Any:
+    return view_of(table, number * table.shape[1])
 
-    room_left = np.arange(tiles.pitch) % tiles.columns
-    geometry = np.concatenate(
-        [
-            room_left,
-            tiles.columns - 1 - room_left,
-            np.resize(gains[1], tiles.pitch),
-            np.resize(gains[0], padded_rows).repeat(lanes) if recipe.renormalize else [],
-        ],
-        dtype=dtype,
+
+@inline
+def grid_of(p: Plan, strips: Array, planes: int) -> Grid:
+    a, d, first = p.along, p.down, (p.radii[0] + ROWS) * width_of(strips)
+    return Grid(
+        p.tiling.rows,
+        planes * p.tiling.columns,
+        p.tiling.pitch,
+        p.renormalize,
+        Along(p.radii[1], _row(a, 0), _row(a, 1), _row(a, 2), _row(a, 3), _row(a, 4), _row(a, 5)),
+        Down(p.radii[0], _row(d, 0), _row(d, 1), _row(d, 2), _row(d, 3), _row(d, 4)),
+        (
+            view_of(strips, first),
+            view_of(strips, first + p.strip),
+            view_of(strips, first + 2 * p.strip),
+        ),
     )
-    # An odd number of registers keeps the fields from sharing cache sets.
-    stride = (padded_rows + 1) * tiles.pitch | lanes
-    margin = ROWS * tiles.pitch + round_up(radii[1], lanes)
-    return Plan(recipe, tiles, Scratch(margin, stride), radii, tap_table, geometry)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.kernels.jit import frozen, inline, kernel
-from lcn.kernels.threads import Counter, claim, share
+from lcn.kernels.threads import Counter, claimed, share
 from lcn.settings import Pooling
 from lcn.windows import positions
 
@@ -36,28 +36,24 @@ def _gather(
     out: Array, x: Array, values: Array, shape: Pair, stride: Pair, line: Array, counter: Counter
 ) -> None:
     """An empty ``line`` asks for the maximum. For the mean it holds the sums down a pool."""
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            for i in range(out.shape[1]):
-                top = i * stride[0]
-                if line.size == 0:
-                    for j in range(out.shape[2]):
-                        row, column = _largest(x[n], top, j * stride[1], shape)
-                        out[n, i, j] = values[n, row, column]
-                    continue
-                line[:] = 0
-                for p in range(top, top + shape[0]):
-                    for q in range(line.size):
-                        line[q] += values[n, p, q]
-                out[n, i] = 0
-                for q in range(shape[1]):
-                    for j in range(out.shape[2]):
-                        out[n, i, j] += line[np.uintp(j * stride[1] + q)]
+    for n in claimed(counter):
+        for i in range(out.shape[1]):
+            top = i * stride[0]
+            if line.size == 0:
                 for j in range(out.shape[2]):
-                    out[n, i, j] /= x.dtype.type(shape[0] * shape[1])
+                    row, column = _largest(x[n], top, j * stride[1], shape)
+                    out[n, i, j] = values[n, row, column]
+                continue
+            line[:] = 0
+            for p in range(top, top + shape[0]):
+                for q in range(line.size):
+                    line[q] += values[n, p, q]
+            out[n, i] = 0
+            for q in range(shape[1]):
+                for j in range(out.shape[2]):
+                    out[n, i, j] += line[np.uintp(j * stride[1] + q)]
+            for j in range(out.shape[2]):
+                out[n, i, j] /= x.dtype.type(shape[0] * shape[1])
 
 
 @kernel
@@ -65,28 +61,24 @@ def _scatter(
     out: Array, x: Array, values: Array, shape: Pair, stride: Pair, line: Array, counter: Counter
 ) -> None:
     weight = x.dtype.type(1 / (shape[0] * shape[1]))
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            for i in range(out.shape[1]):
-                for j in range(out.shape[2]):
-                    out[n, i, j] = 0
-            for i in range(values.shape[1]):
-                top = i * stride[0]
-                if line.size == 0:
-                    for j in range(values.shape[2]):
-                        row, column = _largest(x[n], top, j * stride[1], shape)
-                        out[n, row, column] += values[n, i, j]
-                    continue
-                line[:] = 0
-                for q in range(shape[1]):
-                    for j in range(values.shape[2]):
-                        line[np.uintp(j * stride[1] + q)] += values[n, i, j] * weight
-                for p in range(top, top + shape[0]):
-                    for q in range(line.size):
-                        out[n, p, q] += line[q]
+    for n in claimed(counter):
+        for i in range(out.shape[1]):
+            for j in range(out.shape[2]):
+                out[n, i, j] = 0
+        for i in range(values.shape[1]):
+            top = i * stride[0]
+            if line.size == 0:
+                for j in range(values.shape[2]):
+                    row, column = _largest(x[n], top, j * stride[1], shape)
+                    out[n, row, column] += values[n, i, j]
+                continue
+            line[:] = 0
+            for q in range(shape[1]):
+                for j in range(values.shape[2]):
+                    line[np.uintp(j * stride[1] + q)] += values[n, i, j] * weight
+            for p in range(top, top + shape[0]):
+                for q in range(line.size):
+                    out[n, p, q] += line[q]
 
 
 def output_shape(settings: Pooling, x: Array) -> tuple[int, ...]:

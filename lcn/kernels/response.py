@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lcn.kernels.elementary import inverse_power
 from lcn.kernels.jit import frozen, inline, kernel, part
 from lcn.kernels.simd import REGISTER_BYTES, ROWS, full, width_of
-from lcn.kernels.threads import Counter, claim, share
+from lcn.kernels.threads import Counter, claimed, share
 from lcn.kernels.views import prefetch, view_of
 from lcn.settings import Response
 
@@ -71,18 +71,12 @@ def _forward(
     out: Array, x: Array, area: int, reach: int, settings: Response, spare: Array, counter: Counter
 ) -> None:
     chunks = -(-x.shape[1] // _CHUNK)
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for unit in range(first, last):
-            n, start = unit // chunks, unit % chunks * _CHUNK
-            for i in range(start, min(start + _CHUNK, x.shape[1]), spare.size):
-                _fetch_ahead(out[n], i)
-                base = settings.k + settings.alpha * _sum_over_maps(
-                    x[n], i, area, reach, True, spare
-                )
-                _write(out[n], i, _read(x[n], i, spare) * inverse_power(base, settings.beta), spare)
+    for unit in claimed(counter):
+        n, start = unit // chunks, unit % chunks * _CHUNK
+        for i in range(start, min(start + _CHUNK, x.shape[1]), spare.size):
+            _fetch_ahead(out[n], i)
+            base = settings.k + settings.alpha * _sum_over_maps(x[n], i, area, reach, True, spare)
+            _write(out[n], i, _read(x[n], i, spare) * inverse_power(base, settings.beta), spare)
 
 
 @kernel
@@ -98,23 +92,17 @@ def _backward(
     counter: Counter,
 ) -> None:
     weight = 2 * settings.alpha * settings.beta
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            for i in range(0, x.shape[1], spare.size):
-                _fetch_ahead(out[n], i)
-                _fetch_ahead(g[n], i)
-                base = settings.k + settings.alpha * _sum_over_maps(
-                    x[n], i, area, reach, True, spare
-                )
-                direct = _read(g[n], i, spare) * inverse_power(base, settings.beta)
-                _write(out[n], i, direct, spare)
-                _write(to_sums, i, direct * _read(x[n], i, spare) / base, spare)
-            for i in range(0, x.shape[1], spare.size):
-                pull = _sum_over_maps(to_sums, i, area, reach, False, spare) * weight
-                _write(out[n], i, _read(out[n], i, spare) - pull * _read(x[n], i, spare), spare)
+    for n in claimed(counter):
+        for i in range(0, x.shape[1], spare.size):
+            _fetch_ahead(out[n], i)
+            _fetch_ahead(g[n], i)
+            base = settings.k + settings.alpha * _sum_over_maps(x[n], i, area, reach, True, spare)
+            direct = _read(g[n], i, spare) * inverse_power(base, settings.beta)
+            _write(out[n], i, direct, spare)
+            _write(to_sums, i, direct * _read(x[n], i, spare) / base, spare)
+        for i in range(0, x.shape[1], spare.size):
+            pull = _sum_over_maps(to_sums, i, area, reach, False, spare) * weight
+            _write(out[n], i, _read(out[n], i, spare) - pull * _read(x[n], i, spare), spare)
 
 
 def _prepare(settings: Response, *inputs: Array) -> tuple[Array, list[Any]]:

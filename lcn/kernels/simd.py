@@ -1,11 +1,11 @@
 """Explicit vectors for Numba kernels: the type and its arithmetic.
 
-A block is ``ROWS`` rows, each one processor register wide. Blocks take ``+ - * /`` and
-comparisons, with each other and with scalars. ``views`` moves them to and from memory.
+A block is ``ROWS`` rows, each one processor register wide, or a single such row. Blocks take
+``+ - * /`` and comparisons, with each other and with scalars, and broadcast as NumPy's arrays do.
+``views`` moves them to and from memory.
 
-Numba's auto-vectorizer needs the window size at compile time, and loads every neighbour again
-for every tap. With blocks the neighbours stay in registers, and one compiled kernel serves every
-window and shape.
+Numba's auto-vectorizer needs the window size at compile time. With blocks, one compiled kernel
+serves every window and shape.
 """
 
 import operator
@@ -29,17 +29,18 @@ I32 = ir.IntType(32)
 
 
 class Block(types.Type):
-    def __init__(self, dtype: Any, width: int | None = None) -> None:
-        self.dtype = dtype
+    def __init__(self, dtype: Any, width: int | None = None, rows: int = ROWS) -> None:
+        self.dtype, self.rows = dtype, rows
         self.width = width or REGISTER_BYTES * 8 // dtype.bitwidth
-        super().__init__(f"Block({dtype}, {self.width})")
+        self.size = rows * self.width
+        super().__init__(f"Block({dtype}, {rows}x{self.width})")
 
 
 @register_model(Block)
 class _BlockModel(models.PrimitiveModel):
     def __init__(self, manager: Any, block: Block) -> None:
         element = manager.lookup(block.dtype).get_value_type()
-        super().__init__(manager, block, ir.VectorType(element, ROWS * block.width))
+        super().__init__(manager, block, ir.VectorType(element, block.size))
 
 
 def shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
@@ -73,17 +74,17 @@ def suffix(vector: Any) -> str:
     return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
 
 
-def _first_block(*kinds: Any) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, Block)), None)
+def _common(*kinds: Any) -> Any:
+    """The largest block among some operands, if there is one."""
+    blocks = [kind for kind in kinds if isinstance(kind, Block)]
+    return max(blocks, key=lambda block: block.size, default=None)
 
 
-def _blocks(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    """Broadcast the scalars among some operands, in the precision of the blocks."""
-    block = _first_block(*kinds)
+def _broadcast(context: Any, builder: Any, kinds: Any, values: Any, block: Block) -> list[Any]:
     return [
-        value
+        join_rows(builder, [value] * (block.rows // kind.rows))
         if isinstance(kind, Block)
-        else splat(builder, context.cast(builder, value, kind, block.dtype), ROWS * block.width)
+        else splat(builder, context.cast(builder, value, kind, block.dtype), block.size)
         for kind, value in zip(kinds, values, strict=True)
     ]
 
@@ -92,13 +93,14 @@ def _define_operator(function: Any, emit: Callable[..., Any], dtype: Any = None)
     @type_callable(function)
     def infer(context: Any) -> Any:
         def typer(left: Any, right: Any) -> Any:
-            block = _first_block(left, right)
-            return block and Block(dtype or block.dtype, block.width)
+            block = _common(left, right)
+            return block and Block(dtype or block.dtype, block.width, block.rows)
 
         return typer
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return emit(builder, *_blocks(context, builder, signature.args, arguments))
+        kinds = signature.args
+        return emit(builder, *_broadcast(context, builder, kinds, arguments, _common(*kinds)))
 
     for operands in (Block, Block), (Block, types.Number), (types.Number, Block):
         lower_builtin(function, *operands)(lower)
@@ -127,31 +129,78 @@ _define_comparison("<=", operator.le)
 _define_comparison(">=", operator.ge)
 
 
-def _elementwise(name: str) -> Callable[..., Any]:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        operands = _blocks(context, builder, signature.args, arguments)
-        return call(builder, f"llvm.{name}.{suffix(operands[0])}", operands[0].type, *operands)
+def _elementwise(builder: Any, name: str, *operands: Any) -> Any:
+    return call(builder, f"llvm.{name}.{suffix(operands[0])}", operands[0].type, *operands)
 
-    return lower
+
+def _estimate(builder: Any, name: str, block: Block, values: Any) -> Any:
+    """AVX-512's estimate of a reciprocal or a reciprocal root, good to 14 bits."""
+    name = f"llvm.x86.avx512.{name}14.{'ps' if block.dtype.bitwidth == 32 else 'pd'}.512"
+    every_lane = ir.IntType(block.width)(-1)
+    rows = split_rows(builder, values)
+    return join_rows(builder, [call(builder, name, a.type, a, a, every_lane) for a in rows])
+
+
+def _less_product(builder: Any, minuend: Any, a: Any, b: Any) -> Any:
+    return _elementwise(builder, "fma", builder.fneg(a), b, minuend)
 
 
 @intrinsic
 def sqrt(typing: Any, block: Any) -> Any:
-    return block(block), _elementwise("sqrt")
+    """Within a unit in the last place, and exact for exact squares.
+
+    On AVX-512, Newton's method takes a quarter of the time of the instruction.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (square,) = arguments
+        if not AVX512:
+            return _elementwise(builder, "sqrt", square)
+        half = square.type([0.5] * block.size)
+        estimate = _estimate(builder, "rsqrt", block, square)
+        root, slope = builder.fmul(square, estimate), builder.fmul(half, estimate)
+        for _ in range(2 if block.dtype.bitwidth == 64 else 0):
+            error = _less_product(builder, half, root, slope)
+            root, slope = (_elementwise(builder, "fma", a, error, a) for a in (root, slope))
+        root = _elementwise(builder, "fma", _less_product(builder, square, root, root), slope, root)
+        # The steps fail for zero and infinity, which are their own roots.
+        return builder.select(builder.fcmp_ordered("ord", root, root), root, square)
+
+    return block(block), lower
+
+
+@intrinsic
+def reciprocal(typing: Any, block: Any) -> Any:
+    """Within a unit in the last place. On AVX-512, Newton's method is faster than a division."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (divisor,) = arguments
+        one = divisor.type([1.0] * block.size)
+        if not AVX512:
+            return builder.fdiv(one, divisor)
+        result = estimate = _estimate(builder, "rcp", block, divisor)
+        for _ in range(block.dtype.bitwidth // 32):
+            error = _less_product(builder, one, divisor, result)
+            result = _elementwise(builder, "fma", result, error, result)
+        # The steps fail for zero and infinity, whose estimates are exact.
+        return builder.select(builder.fcmp_ordered("ord", result, result), result, estimate)
+
+    return block(block), lower
 
 
 @intrinsic
 def rint(typing: Any, block: Any) -> Any:
-    return block(block), _elementwise("rint")
+    return block(block), lambda _, builder, __, arguments: _elementwise(builder, "rint", *arguments)
 
 
 @intrinsic
 def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        options = _blocks(context, builder, signature.args[1:], arguments[1:])
-        return builder.select(arguments[0], *options)
+    block = Block(_common(chosen, other).dtype, rows=_common(mask, chosen, other).rows)
 
-    return _first_block(chosen, other)(mask, chosen, other), lower
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(*_broadcast(context, builder, signature.args, arguments, block))
+
+    return block(mask, chosen, other), lower
 
 
 @intrinsic
@@ -160,8 +209,7 @@ def full(typing: Any, like: Any, value: Any) -> Any:
     block = Block(like.dtype)
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        scalar = context.cast(builder, arguments[1], value, like.dtype)
-        return splat(builder, scalar, ROWS * block.width)
+        return _broadcast(context, builder, signature.args[1:], arguments[1:], block)[0]
 
     return block(like, value), lower
 
@@ -178,6 +226,17 @@ def row_numbers(typing: Any, like: Any) -> Any:
 
 
 @intrinsic
+def rows_above(typing: Any, previous: Any, block: Any) -> Any:
+    """The block one row higher, given the block above it."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = block.size - block.width
+        return shuffle(builder, *arguments, range(start, start + block.size))
+
+    return block(block, block), lower
+
+
+@intrinsic
 def width_of(typing: Any, like: Any) -> Any:
     """The number of columns in a block of that precision, as a compile-time constant."""
 
@@ -189,13 +248,13 @@ def width_of(typing: Any, like: Any) -> Any:
 
 @intrinsic
 def sum_rows(typing: Any, block: Any) -> Any:
-    """The sum of the rows, in every row."""
+    """The sum of the rows, as a single row."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         a, b, c, d = split_rows(builder, arguments[0])
-        return join_rows(builder, [builder.fadd(builder.fadd(a, b), builder.fadd(c, d))] * ROWS)
+        return builder.fadd(builder.fadd(a, b), builder.fadd(c, d))
 
-    return block(block), lower
+    return Block(block.dtype, rows=1)(block), lower
 
 
 @intrinsic
@@ -217,7 +276,7 @@ def row_totals(typing: Any, block: Any) -> Any:
 def _float_format(block: Block) -> tuple[Any, int, int]:
     """The integer vector of the same size, the mantissa's bits and the exponent's bias."""
     mantissa, bias = {32: (23, 127), 64: (52, 1023)}[block.dtype.bitwidth]
-    return ir.VectorType(ir.IntType(block.dtype.bitwidth), ROWS * block.width), mantissa, bias
+    return ir.VectorType(ir.IntType(block.dtype.bitwidth), block.size), mantissa, bias
 
 
 @intrinsic

@@ -8,7 +8,7 @@ a shared counter, so a helper that is busy or wakes late holds nobody up.
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -17,12 +17,14 @@ from numba.core import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from lcn.kernels.jit import part
+from lcn.kernels.jit import inline
 
 Counter = NDArray[np.int64]
 
 # Below this many values a thread, waking a helper costs more than it saves.
 _VALUES_PER_THREAD = 40_000
+# After about this many a kernel returns to Python, where Ctrl-C is noticed.
+_VALUES_PER_CALL = 1 << 25
 
 
 @intrinsic
@@ -34,13 +36,17 @@ def _fetch_and_add(typing: Any, counter: Any, amount: Any) -> Any:
     return types.int64(counter, types.int64), lower
 
 
-@part
-def claim(counter: Counter) -> tuple[int, int]:
-    """Take a range of the work, shorter as less is left. It is empty when all is taken."""
-    taken, units, threads = counter[0], counter[1], counter[2]
-    amount = units if threads == 1 else max(1, (units - taken) // (4 * threads))
-    first = _fetch_and_add(counter, amount)
-    return first, min(first + amount, units)
+@inline
+def claimed(counter: Counter) -> Iterator[int]:
+    """Units of work that no other thread has, taken in ranges that shrink as less is left."""
+    units, threads, quota = counter[1], counter[2], counter[3]
+    while quota > 0:
+        amount = units if threads == 1 else max(1, (units - counter[0]) // (4 * threads))
+        amount = min(amount, quota)
+        first = _fetch_and_add(counter, amount)
+        quota = quota - amount if first < units else 0
+        for unit in range(first, min(first + amount, units)):  # noqa: UP028 (not in Numba)
+            yield unit
 
 
 class _Offer:
@@ -103,10 +109,17 @@ def run_units(compiled: Callable[..., None], units: int, values: int, *arguments
 def share(work: Callable[[Counter], None], units: int, values: int) -> None:
     """Run ``work(counter)`` on as many threads as ``units`` of work over ``values`` deserve."""
     threads = max(1, min(numba.config.NUMBA_NUM_THREADS, units, values // _VALUES_PER_THREAD))
-    counter = np.array([0, units, threads], np.int64)
-    offers = _helpers.offer(lambda: work(counter), threads - 1) if threads > 1 else []
+    quota = 1 + units * _VALUES_PER_CALL // (1 + values)
+    counter = np.array((0, units, threads, quota), np.int64)
+
+    def finish() -> None:
+        while counter[0] < units:
+            work(counter)
+
+    offers = _helpers.offer(finish, threads - 1) if threads > 1 else []
     try:
-        work(counter)
+        finish()
     finally:
+        counter[0] = units  # After Ctrl-C or an error, the helpers stop too.
         for offer in offers:
             offer.close()

@@ -1,4 +1,4 @@
-"""Cuts a batch into tiles that stay in cache, and copies them in and out.
+"""Cuts a batch into tiles that stay in cache.
 
 The batch is seen as (groups, maps, height, width), where the maps of a group share their
 statistics. A tile is several whole planes side by side, or one piece of a large plane with a halo
@@ -7,21 +7,19 @@ lies in the halo, which is never written out. All tiles of a batch have the same
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from lcn.kernels.jit import inline, part
-from lcn.kernels.simd import REGISTER_BYTES, width_of
-from lcn.kernels.views import copy_few, copy_row
+from lcn.kernels.jit import inline
+from lcn.kernels.simd import REGISTER_BYTES
 
-_STACK_BYTES = 9 * 1024  # Of one field, so that all of them fit in the first-level cache.
-_PIECE_BYTES = 128 * 1024  # Likewise for the second level.
+_STACK_BYTES = 12 * 1024  # Of one field, so that all of them fit in the first-level cache.
+_PIECE_BYTES = 192 * 1024  # Likewise for the second level.
 
 
 class Tiling(NamedTuple):
     maps: int
     height: int
     width: int
-    large: bool  # Whether planes are cut into pieces.
     stack: int  # Planes in a tile.
     rows: int
     columns: int
@@ -54,6 +52,11 @@ def _cut(size: int, target: int, halo: int, multiple: int) -> tuple[int, int]:
     return (size, size) if whole >= size else (whole, whole - 2 * halo)
 
 
+def _pitch(columns: int, lanes: int) -> int:
+    """Room for a register to overhang, and an odd number, so that rows share no cache sets."""
+    return round_up(columns, lanes) + lanes | lanes
+
+
 def tiling(
     maps: int, height: int, width: int, halo: tuple[int, int], itemsize: int, whole_bytes: int
 ) -> Tiling:
@@ -64,28 +67,26 @@ def tiling(
     lanes = REGISTER_BYTES // itemsize
     rows = core_rows = height
     columns = core_columns = width
-    large = height * width * itemsize > whole_bytes
-    if large:
+    if height * _pitch(width, lanes) * itemsize > whole_bytes:
         area = _PIECE_BYTES // itemsize
         # Wide pieces read memory in long runs.
         target = max(area // height, math.isqrt(2 * area))
         columns, core_columns = _cut(width, target, halo[1], lanes)
-        rows, core_rows = _cut(height, area // columns, halo[0], 1)
+        rows, core_rows = _cut(height, area // _pitch(columns, lanes), halo[0], 4)
     across = math.ceil(width / core_columns)
     pieces = across * math.ceil(height / core_rows)
 
     most = max(1, lanes // columns, _STACK_BYTES // (itemsize * rows * columns))
-    stacks = [1] if large else range(most, max(most - lanes, 0), -1)
+    stacks = [1] if pieces > 1 else range(most, max(most - lanes, 0), -1)
     stack = max(stacks, key=lambda planes: planes / round_up(planes * columns, lanes))
     return Tiling(
         maps=maps,
         height=height,
         width=width,
-        large=large,
         stack=stack,
         rows=rows,
         columns=columns,
-        pitch=round_up(stack * columns, lanes),
+        pitch=_pitch(stack * columns, lanes),
         core_rows=core_rows,
         core_columns=core_columns,
         pieces_across=across,
@@ -93,7 +94,7 @@ def tiling(
     )
 
 
-@part
+@inline
 def locate(t: Tiling, groups: int, tile: int) -> tuple[int, Region, Region]:
     """A tile's first group, all that it reads, and the core that it writes."""
     group, piece = tile // t.pieces * t.stack, tile % t.pieces
@@ -108,55 +109,3 @@ def locate(t: Tiling, groups: int, tile: int) -> tuple[int, Region, Region]:
     rows, columns = min(t.core_rows, t.height - row), min(t.core_columns, t.width - column)
     core = Region(plane + row * t.width + column, row - top, column - left, rows, columns, planes)
     return group, whole, core
-
-
-@inline
-def copy_rectangle(
-    target: Any,
-    to: int,
-    to_pitch: int,
-    source: Any,
-    start: int,
-    pitch: int,
-    rows: int,
-    columns: int,
-) -> None:
-    width = width_of(source)
-    if columns < width:
-        for row in range(rows):
-            copy_few(target, to + row * to_pitch, source, start + row * pitch, columns)
-        return
-    for row in range(rows):
-        into, out_of = to + row * to_pitch, start + row * pitch
-        column = 0
-        while column < columns - width:
-            copy_row(target, into + column, source, out_of + column)
-            column += width
-        # The last register overlaps the one before it.
-        copy_row(target, into + columns - width, source, out_of + columns - width)
-
-
-@inline
-def _starts(t: Tiling, region: Region, plane: int, map_: int) -> tuple[int, int]:
-    return (
-        region.start + (plane * t.maps + map_) * t.height * t.width,
-        region.top * t.pitch + region.left + plane * t.columns,
-    )
-
-
-@part
-def load(field: Any, batch: Any, t: Tiling, region: Region, map_: int) -> None:
-    for plane in range(region.planes):
-        in_batch, in_tile = _starts(t, region, plane, map_)
-        copy_rectangle(
-            field, in_tile, t.pitch, batch, in_batch, t.width, region.rows, region.columns
-        )
-
-
-@part
-def store(batch: Any, field: Any, t: Tiling, region: Region, map_: int) -> None:
-    for plane in range(region.planes):
-        in_batch, in_tile = _starts(t, region, plane, map_)
-        copy_rectangle(
-            batch, in_batch, t.width, field, in_tile, t.pitch, region.rows, region.columns
-        )

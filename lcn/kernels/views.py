@@ -6,12 +6,21 @@ work that does not care about rows. The functions here address rows and columns,
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import (
+    intrinsic,
+    lower_builtin,
+    models,
+    register_jitable,
+    register_model,
+    type_callable,
+)
 
 from lcn.kernels.simd import (
     AVX512,
@@ -24,6 +33,8 @@ from lcn.kernels.simd import (
     split_rows,
     suffix,
 )
+
+CACHE_LINE = 64
 
 _INDEX = types.intp
 
@@ -59,6 +70,12 @@ def view_of(typing: Any, array: Any, start: Any) -> Any:
     return (kind(array, _INDEX), lower) if array.layout == "C" else None
 
 
+@register_jitable
+def first_aligned(array: Any) -> Any:
+    """Where a flat array's first cache line starts. A load that straddles two costs double."""
+    return -np.intp(array.ctypes.data) % CACHE_LINE // array.itemsize
+
+
 class _Memory:
     """Emits accesses through the view that is an intrinsic's first argument."""
 
@@ -85,6 +102,42 @@ class _Memory:
 
     def store(self, index: Any, row: Any) -> None:
         self.builder.store(row, self.address(index, index.type(self.width), self.row), align=1)
+
+    def load_value(self, index: Any) -> Any:
+        return self.builder.load(self.address(index, index.type(1), self.element), typ=self.element)
+
+    def load_few(self, index: Any, count: Any) -> Any:
+        """Zeros stand for the values from ``count`` on, which are not touched."""
+        name = f"llvm.masked.load.{suffix(self.row(None))}.p0"
+        address, mask = self.address(index, count, self.row), self._first_lanes(count)
+        return call(self.builder, name, self.row, address, I32(1), mask, self.row(None))
+
+    def store_few(self, index: Any, count: Any, row: Any) -> None:
+        name = f"llvm.masked.store.{suffix(row)}.p0"
+        address, mask = self.address(index, count, self.row), self._first_lanes(count)
+        call(self.builder, name, ir.VoidType(), row, address, I32(1), mask)
+
+    def _first_lanes(self, count: Any) -> Any:
+        limit = splat(self.builder, self.builder.trunc(count, I32), self.width)
+        return self.builder.icmp_signed("<", limit.type(list(range(self.width))), limit)
+
+    def cropped_row_starts(self, index: Any, pitch: Any, rows: Any) -> list[Any]:
+        """The last of ``rows`` rows stands in for those beyond it."""
+        starts = self.row_starts(index, pitch)
+        for r in range(1, ROWS):
+            exists = self.builder.icmp_signed(">", rows, rows.type(r))
+            starts[r] = self.builder.select(exists, starts[r], starts[r - 1])
+        return starts
+
+    def whole_or_few(self, count: Any, whole: Callable[[], None], few: Callable[[], None]) -> None:
+        """Masks cost nothing on AVX-512, and much on some other processors."""
+        if AVX512:
+            return few()
+        is_whole = self.builder.icmp_signed("==", count, count.type(self.width))
+        with self.builder.if_else(is_whole) as branches:
+            for branch, emit in zip(branches, (whole, few), strict=True):
+                with branch:
+                    emit()
 
     def row_starts(self, index: Any, pitch: Any) -> list[Any]:
         return [
@@ -147,17 +200,85 @@ def put(typing: Any, view: Any, index: Any, pitch: Any, block: Any) -> Any:
 
 
 @intrinsic
-def copy_row(typing: Any, target: Any, to: Any, source: Any, start: Any) -> Any:
-    """Copy one row of a block."""
+def get_cropped(typing: Any, view: Any, index: Any, pitch: Any, rows: Any, columns: Any) -> Any:
+    """A block of which only some rows and columns exist. The rest are repeats or zeros."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        out_of = _Memory(context, builder, types.none(source), arguments[2:])
-        _Memory(context, builder, signature, arguments).store(
-            arguments[1], out_of.load(arguments[3])
+        memory, columns = _Memory(context, builder, signature, arguments), arguments[4]
+        starts = memory.cropped_row_starts(*arguments[1:4])
+        block = cgutils.alloca_once(builder, context.get_value_type(signature.return_type))
+
+        def load_with(load: Callable[[Any], Any]) -> None:
+            builder.store(join_rows(builder, [load(at) for at in starts]), block)
+
+        memory.whole_or_few(
+            columns,
+            lambda: load_with(memory.load),
+            lambda: load_with(lambda at: memory.load_few(at, columns)),
+        )
+        return builder.load(block)
+
+    return Block(view.dtype)(view, *[_INDEX] * 4), lower
+
+
+@intrinsic
+def put_cropped(
+    typing: Any, view: Any, index: Any, pitch: Any, rows: Any, columns: Any, block: Any
+) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory, columns = _Memory(context, builder, signature, arguments), arguments[4]
+        starts = memory.cropped_row_starts(*arguments[1:4])
+
+        def store_with(store: Callable[[Any, Any], None]) -> None:
+            # Upward, so that the last row overwrites those that it stands in for.
+            for at, row in zip(starts[::-1], split_rows(builder, arguments[5])[::-1], strict=True):
+                store(at, row)
+
+        memory.whole_or_few(
+            columns,
+            lambda: store_with(memory.store),
+            lambda: store_with(lambda at, row: memory.store_few(at, columns, row)),
         )
         return context.get_dummy_value()
 
-    return types.none(target, _INDEX, source, _INDEX), lower
+    return types.none(view, *[_INDEX] * 4, Block(view.dtype)), lower
+
+
+@intrinsic
+def get_row(typing: Any, view: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _Memory(context, builder, signature, arguments).load(arguments[1])
+
+    return Block(view.dtype, rows=1)(view, _INDEX), lower
+
+
+@intrinsic
+def put_row(typing: Any, view: Any, index: Any, row: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        _Memory(context, builder, signature, arguments).store(*arguments[1:])
+        return context.get_dummy_value()
+
+    return types.none(view, _INDEX, Block(view.dtype, rows=1)), lower
+
+
+@intrinsic
+def get_value(typing: Any, view: Any, index: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _Memory(context, builder, signature, arguments).load_value(arguments[1])
+
+    return view.dtype(view, _INDEX), lower
+
+
+@intrinsic
+def get_column(typing: Any, view: Any, index: Any) -> Any:
+    """The block whose rows repeat consecutive values."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = _Memory(context, builder, signature, arguments)
+        values = map(memory.load_value, memory.row_starts(arguments[1], arguments[1].type(1)))
+        return join_rows(builder, [splat(builder, value, memory.width) for value in values])
+
+    return Block(view.dtype)(view, _INDEX), lower
 
 
 @intrinsic
@@ -166,64 +287,11 @@ def copy_few(typing: Any, target: Any, to: Any, source: Any, start: Any, count: 
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         _, to, _, start, count = arguments
-        into = _Memory(context, builder, signature, arguments)
-        out_of = _Memory(context, builder, types.none(source), arguments[2:])
-        limit = splat(builder, builder.trunc(count, I32), into.width)
-        mask = builder.icmp_signed("<", limit.type(list(range(into.width))), limit)
-        zeros = into.row(None)
-        name = f"llvm.masked.{{}}.{suffix(zeros)}.p0"
-        address = out_of.address(start, count, into.row)
-        row = call(builder, name.format("load"), into.row, address, I32(1), mask, zeros)
-        address = into.address(to, count, into.row)
-        call(builder, name.format("store"), ir.VoidType(), row, address, I32(1), mask)
+        row = _Memory(context, builder, types.none(source), arguments[2:]).load_few(start, count)
+        _Memory(context, builder, signature, arguments).store_few(to, count, row)
         return context.get_dummy_value()
 
     return types.none(target, _INDEX, source, _INDEX, _INDEX), lower
-
-
-def _roll(on_top: bool) -> Any:
-    def define(typing: Any, view: Any, index: Any, block: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            new = _Memory(context, builder, signature, arguments).load(arguments[1])
-            rows = split_rows(builder, arguments[2])
-            return join_rows(builder, [new, *rows[:-1]] if on_top else [*rows[1:], new])
-
-        return block(view, _INDEX, block), lower
-
-    define.__name__ = "roll_up" if on_top else "roll_down"
-    return intrinsic(define)
-
-
-# The block one row higher or lower, of which only the row at `index` has to be loaded.
-roll_up, roll_down = _roll(True), _roll(False)
-
-
-@intrinsic
-def slide(
-    typing: Any, view: Any, index: Any, pitch: Any, left: Any, right: Any, columns: Any
-) -> Any:
-    """``get(view, index, pitch)``, given that it lies ``columns`` into two adjacent blocks.
-
-    A 64-byte load that is not aligned costs more than the permute that replaces it here.
-    """
-
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory = _Memory(context, builder, signature, arguments)
-        _, index, pitch, left, right, columns = arguments
-        if not AVX512:
-            return memory.load_block(index, pitch)
-        bits = view.dtype.bitwidth
-        lane = ir.IntType(bits)
-        counting = ir.ArrayType(lane, 2 * memory.width)(list(range(2 * memory.width)))
-        table = context.insert_unique_const(builder.module, "lanes", counting)
-        kind = ir.VectorType(lane, memory.width)
-        address = builder.bitcast(builder.gep(table, [I32(0), columns]), kind.as_pointer())
-        order = builder.load(address, align=1, typ=kind)
-        name = f"llvm.x86.avx512.vpermi2var.{'ps' if bits == 32 else 'pd'}.512"
-        pairs = zip(split_rows(builder, left), split_rows(builder, right), strict=True)
-        return join_rows(builder, [call(builder, name, memory.row, a, order, b) for a, b in pairs])
-
-    return left(view, _INDEX, _INDEX, left, right, _INDEX), lower
 
 
 @intrinsic

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.kernels.jit import frozen, kernel, part, summation
-from lcn.kernels.threads import Counter, claim, run_units
+from lcn.kernels.threads import Counter, claimed, run_units
 from lcn.settings import Global
 
 Array = NDArray[Any]
@@ -37,32 +37,24 @@ def _statistics(x: Array, settings: Global) -> tuple[float, float, bool]:
 @kernel
 def _forward(out: Array, x: Array, settings: Global, counter: Counter) -> None:
     rounded = x.dtype.type
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            offset, divisor, _ = _statistics(x[n], settings)
-            origin, factor = x[n, 0], rounded(settings.scale / divisor)
-            for i in range(x.shape[1]):
-                out[n, i] = (x[n, i] - origin - rounded(offset)) * factor
+    for n in claimed(counter):
+        offset, divisor, _ = _statistics(x[n], settings)
+        origin, factor = x[n, 0], rounded(settings.scale / divisor)
+        for i in range(x.shape[1]):
+            out[n, i] = (x[n, i] - origin - rounded(offset)) * factor
 
 
 @kernel
 def _backward(out: Array, x: Array, g: Array, settings: Global, counter: Counter) -> None:
     rounded = x.dtype.type
-    while True:
-        first, last = claim(counter)
-        if first >= last:
-            return
-        for n in range(first, last):
-            offset, divisor, floored = _statistics(x[n], settings)
-            origin, factor = x[n, 0], rounded(settings.scale / divisor)
-            mean, covariance = _moments(g[n], 0.0, x[n], origin + offset)
-            slope = rounded(0.0 if floored else covariance / divisor / divisor)
-            for i in range(x.shape[1]):
-                centred = x[n, i] - origin - rounded(offset)
-                out[n, i] = (g[n, i] - rounded(mean) - slope * centred) * factor
+    for n in claimed(counter):
+        offset, divisor, floored = _statistics(x[n], settings)
+        origin, factor = x[n, 0], rounded(settings.scale / divisor)
+        mean, covariance = _moments(g[n], 0.0, x[n], origin + offset)
+        slope = rounded(0.0 if floored else covariance / divisor / divisor)
+        for i in range(x.shape[1]):
+            centred = x[n, i] - origin - rounded(offset)
+            out[n, i] = (g[n, i] - rounded(mean) - slope * centred) * factor
 
 
 def _run(compiled: Any, settings: Global, *inputs: Array) -> Array:

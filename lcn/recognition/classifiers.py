@@ -66,15 +66,15 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any) -> "LinearClassifier":
+        """Choose a penalty on held-out samples of X, then fit on all of them."""
         rows, y = _rows(X), np.asarray(y)
         mean, deviation = rows.mean(axis=0), rows.std(axis=0)
         deviation[deviation <= 1e-6 * abs(mean)] = 1
         standardized = coordinates = rows - mean
         standardized /= deviation
         few_samples = len(rows) < rows.shape[1]
-        if (
-            few_samples
-        ):  # The solution lies in the span of the samples, where it is cheaper to find.
+        if few_samples:
+            # The solution lies in the span of the samples, where it is cheaper to find.
             variances, basis = scipy.linalg.eigh(standardized @ standardized.T, driver="evd")
             spanned = variances > 1e-6 * variances[-1]
             lengths, basis = np.sqrt(variances[spanned]), basis[:, spanned]
@@ -86,9 +86,8 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         if len(candidates) > 1:
             kept, held = _hold_out(y, self.seed)
             with warnings.catch_warnings():
-                warnings.simplefilter(
-                    "ignore", ConvergenceWarning
-                )  # A rough fit is enough to rank.
+                # A rough fit is enough to rank.
+                warnings.simplefilter("ignore", ConvergenceWarning)
                 scores = [
                     _penalized(model, penalty, len(kept))
                     .fit(coordinates[kept], y[kept])
@@ -113,6 +112,7 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
+        """The label of each sample."""
         return np.asarray(self.classes_[(_rows(X) @ self.weights_ + self.biases_).argmax(axis=1)])
 
 
@@ -153,6 +153,7 @@ class PyramidMatchSVM(ClassifierMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: Any, y: Any) -> "PyramidMatchSVM":
+        """Choose a penalty on held-out samples of X, then fit on all of them."""
         self.pyramids_, y = spatial_pyramid(X, self.levels), np.asarray(y)
         gram = intersections(self.pyramids_, self.pyramids_)
         unit = gram.diagonal().mean() - gram.mean() or 1.0
@@ -173,5 +174,6 @@ class PyramidMatchSVM(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Array:
+        """The label of each sample."""
         gram = intersections(spatial_pyramid(X, self.levels), self.pyramids_)
         return np.asarray(self.machine_.predict(gram))
