@@ -9,9 +9,12 @@ import numpy as np
 
 Option = TypeVar("Option")
 
+# The built-in types come first, since they are much quicker to test for.
+_INTEGERS, _NUMBERS = (int, numbers.Integral), (float, int, numbers.Real)
+
 
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer; got {value!r}.")
     if minimum is not None and value < minimum:
         raise ValueError(f"{name} must be at least {minimum}; got {value}.")
@@ -20,7 +23,7 @@ def integer(name: str, value: Any, minimum: int | None = 1) -> int:
 
 def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
     """Read one integer, or a (rows, columns) pair of them."""
-    if np.ndim(value) == 0:
+    if isinstance(value, int) or np.ndim(value) == 0:
         value = (value, value)
     if len(value) != 2:
         raise ValueError(f"{name} must be an integer or a (rows, columns) pair; got {value!r}.")
@@ -28,7 +31,7 @@ def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
 
 
 def number(name: str, value: Any, *, allow_infinity: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         raise TypeError(f"{name} must be a number; got {value!r}.")
     if math.isnan(value) or (math.isinf(value) and not allow_infinity):
         raise ValueError(f"{name} must be finite; got {value}.")

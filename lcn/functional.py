@@ -5,6 +5,7 @@ the same shape. float32 and float64 are kept; other real types become float32 (`
 graph), unscaled.
 """
 
+import functools
 import inspect
 import math
 from collections.abc import Callable
@@ -260,10 +261,15 @@ METHODS: dict[str, Callable[..., Tensor]] = {
 }
 
 
+@functools.cache
+def _option_names(function: Callable[..., Tensor]) -> list[str]:
+    return list(inspect.signature(function).parameters)[1:]
+
+
 def normalize(x: Any, method: str = "lcn", **options: Any) -> Tensor:
     """Apply the function that `METHODS` lists under ``method``, with its options."""
     function = METHODS[checks.choice("method", method, METHODS)]
-    known = list(inspect.signature(function).parameters)[1:]
+    known = _option_names(function)
     for name in options:
         if name not in known:
             raise TypeError(f"method={method!r} has no option {name}. It takes {', '.join(known)}.")

@@ -195,8 +195,8 @@ def _run(
 
     def work(counter: Counter) -> None:
         size = (taps + maps + 1) * pitch
-        scratch = np.empty(size + CACHE_LINE, x.dtype)
-        scratch = scratch[first_aligned(scratch) :][:size].reshape(-1, pitch)
+        memory = np.empty(size + CACHE_LINE, x.dtype)
+        scratch = memory[first_aligned(memory) :][:size].reshape(-1, pitch)
         scratch[:taps] = 0
         wiring = _wiring(settings.table)
         compiled(*arrays, _Work(wiring, shape, rows, scratch[:taps], scratch[taps:]), counter)

@@ -6,12 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels.filters import Along, Down, Grid
-from lcn.kernels.jit import inline
-from lcn.kernels.simd import REGISTER_BYTES, ROWS, width_of
+from lcn.kernels.simd import REGISTER_BYTES, ROWS
 from lcn.kernels.tiles import Tiling, round_up, tiling
 from lcn.kernels.transfers import MAPS_AT_ONCE
-from lcn.kernels.views import view_of
 from lcn.settings import Local
 
 Array = NDArray[Any]
@@ -28,15 +25,11 @@ class Plan(NamedTuple):
     mean_floor: bool
     threshold: float
     scale: float  # Of s².
-    # The arrays of `filters.Along` and `filters.Down`, one to a row.
+    # The arrays of `strips.Along` and `strips.Down`, one to a row.
     along: Array
     down: Array
-    # For `filters.Upcoming`: a row for each block of each pass of a filter.
+    # For `strips.fetch`: a row for each block of each pass of a filter.
     offsets: Array
-    # In a thread's scratch: the size of a strip, of the margin for masked reads, and of a field.
-    strip: int
-    margin: int
-    field: int
 
 
 def _table(rows: list[Any], dtype: np.dtype[Any]) -> Array:
@@ -77,14 +70,14 @@ def plan(settings: Local, sample_shape: tuple[int, ...], dtype: np.dtype[Any], r
     maps = maps if settings.across_maps else 1
     window, lanes = settings.window, REGISTER_BYTES // dtype.itemsize
     halo = reach * (window.rows // 2), reach * (window.columns // 2)
-    whole_bytes = _WHOLE_BYTES_WITH_MEAN if settings.mean_floor else _WHOLE_BYTES
+    whole_bytes = _WHOLE_BYTES_WITH_MEAN if settings.mean_floor else _WHOLE_BYTES // min(maps, 2)
     t = tiling(maps, height, width, halo, dtype.itemsize, whole_bytes)
 
     taps, tails, before, gains = _weights(window.taps()[0], t.rows, settings.renormalize)
     down = [taps, tails, before, before[::-1], gains]
     taps, _, before, gains = _weights(window.taps()[1], t.columns, settings.renormalize)
     room, outside = np.arange(t.columns), (before + before[::-1]) * (not settings.renormalize)
-    along = [taps, np.arange(taps.size), *np.tile([room, room[::-1], outside, gains], t.stack)]
+    along = [taps, *np.tile([room, room[::-1], outside, gains], t.stack)]
     radii = len(down[0]) - 1, min(taps.size, t.columns) - 1
 
     return Plan(
@@ -97,30 +90,4 @@ def plan(settings: Local, sample_shape: tuple[int, ...], dtype: np.dtype[Any], r
         along=_table(along, dtype),
         down=_table(down, dtype),
         offsets=_offsets(t, lanes),
-        strip=(t.rows + 2 * (radii[0] + ROWS)) * lanes,
-        margin=t.pitch + round_up(radii[1], lanes),
-        field=(t.rows + ROWS) * t.pitch | lanes,
-    )
-
-
-@inline
-def _row(table: Array, number: int) -> Any:
-    return view_of(table, number * table.shape[1])
-
-
-@inline
-def grid_of(p: Plan, strips: Array, planes: int) -> Grid:
-    a, d, first = p.along, p.down, (p.radii[0] + ROWS) * width_of(strips)
-    return Grid(
-        p.tiling.rows,
-        planes * p.tiling.columns,
-        p.tiling.pitch,
-        p.renormalize,
-        Along(p.radii[1], _row(a, 0), _row(a, 1), _row(a, 2), _row(a, 3), _row(a, 4), _row(a, 5)),
-        Down(p.radii[0], _row(d, 0), _row(d, 1), _row(d, 2), _row(d, 3), _row(d, 4)),
-        (
-            view_of(strips, first),
-            view_of(strips, first + p.strip),
-            view_of(strips, first + 2 * p.strip),
-        ),
     )

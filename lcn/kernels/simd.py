@@ -203,15 +203,20 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
     return block(mask, chosen, other), lower
 
 
-@intrinsic
-def full(typing: Any, like: Any, value: Any) -> Any:
-    """A scalar in every lane, in the precision of a view or a block."""
-    block = Block(like.dtype)
+def _filled(rows: int) -> Any:
+    def fill(typing: Any, like: Any, value: Any) -> Any:
+        block = Block(like.dtype, rows=rows)
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _broadcast(context, builder, signature.args[1:], arguments[1:], block)[0]
+        def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return _broadcast(context, builder, signature.args[1:], arguments[1:], block)[0]
 
-    return block(like, value), lower
+        return block(like, value), lower
+
+    return intrinsic(fill)
+
+
+# A scalar in every lane, in the precision of a view or a block.
+full, full_row = _filled(ROWS), _filled(1)
 
 
 @intrinsic
@@ -231,9 +236,28 @@ def rows_above(typing: Any, previous: Any, block: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         start = block.size - block.width
-        return shuffle(builder, *arguments, range(start, start + block.size))
+        return shuffle(builder, arguments[0], arguments[1], range(start, start + block.size))
 
     return block(block, block), lower
+
+
+@intrinsic
+def slide(typing: Any, left: Any, right: Any, columns: Any) -> Any:
+    """The block that lies ``columns`` into two adjacent ones, on AVX-512."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lane = ir.IntType(left.dtype.bitwidth)
+        kind = ir.VectorType(lane, left.width)
+        first = splat(builder, builder.trunc(arguments[2], lane), left.width)
+        order = builder.add(first, kind(list(range(left.width))))
+        # As integers, for which a constant order becomes a cheaper instruction.
+        name = f"llvm.x86.avx512.vpermi2var.{'d' if lane.width == 32 else 'q'}.512"
+        blocks = [builder.bitcast(block, ir.VectorType(lane, left.size)) for block in arguments[:2]]
+        pairs = zip(*(split_rows(builder, block) for block in blocks), strict=True)
+        rows = [call(builder, name, kind, a, order, b) for a, b in pairs]
+        return builder.bitcast(join_rows(builder, rows), arguments[0].type)
+
+    return left(left, right, types.intp), lower
 
 
 @intrinsic

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from lcn.kernels.jit import inline
 from lcn.kernels.simd import REGISTER_BYTES
 
-_STACK_BYTES = 12 * 1024  # Of one field, so that all of them fit in the first-level cache.
-_PIECE_BYTES = 192 * 1024  # Likewise for the second level.
+_STACK_BYTES = 8 * 1024  # Of one field, so that all of them fit in the first-level cache.
+_PIECE_BYTES = 96 * 1024  # Likewise for the second level.
 
 
 class Tiling(NamedTuple):
@@ -68,7 +68,7 @@ def tiling(
     rows = core_rows = height
     columns = core_columns = width
     if height * _pitch(width, lanes) * itemsize > whole_bytes:
-        area = _PIECE_BYTES // itemsize
+        area = _PIECE_BYTES // itemsize // min(maps, 2)  # Several maps take twice the fields.
         # Wide pieces read memory in long runs.
         target = max(area // height, math.isqrt(2 * area))
         columns, core_columns = _cut(width, target, halo[1], lanes)

@@ -15,6 +15,11 @@ from lcn.kernels.views import get, get_cropped, get_row, prefetch, put, put_crop
 MAPS_AT_ONCE = 8
 
 
+class Floor(NamedTuple):
+    means: Any  # c, for each column of the tile.
+    threshold: float
+
+
 class _Spot(NamedTuple):
     """A block of a region, in the maps from ``first`` to before ``last``."""
 
@@ -146,18 +151,24 @@ def gather_moments(
 
 
 @inline
+def floor_at(floor: Floor, column: int) -> Any:
+    mean = get_row(floor.means, column)
+    return where(mean < floor.threshold, floor.threshold, mean)
+
+
+@inline
 def inverse_divisor(spread: Any, floor: Any) -> Any:
     return reciprocal(where(spread < floor, floor, spread) + 0 * floor)  # Keeps a NaN in either.
 
 
 @inline
 def _write_output(
-    out: Any, t: Tiling, spot: _Spot, x: Any, level: Any, excess: Any, spread: Any, floors: Any
+    out: Any, t: Tiling, spot: _Spot, x: Any, level: Any, excess: Any, spread: Any, floor: Any
 ) -> None:
     own_level, own_excess = _field(level, t, spot, out), _field(excess, t, spot, out)
     factor = full(out, 1)
     if spread is not None:
-        factor = inverse_divisor(_field(spread, t, spot, out), get_row(floors, spot.column))
+        factor = inverse_divisor(_field(spread, t, spot, out), floor_at(floor, spot.column))
     for map_ in range(spot.first, spot.last):
         if x is not None:
             _fetch_later_map(out, t, spot, map_)
@@ -166,7 +177,7 @@ def _write_output(
 
 @part
 def write_output(
-    out: Any, x: Any, level: Any, excess: Any, spread: Any, floors: Any, t: Tiling, region: Region
+    out: Any, x: Any, level: Any, excess: Any, spread: Any, floor: Any, t: Tiling, region: Region
 ) -> None:
     """``(x - level + excess) / max(spread, floor)``."""
     _walk(
@@ -175,7 +186,7 @@ def write_output(
         t,
         region,
         1 if x is None else t.maps,
-        (x, level, excess, spread, floors),
+        (x, level, excess, spread, floor),
     )
 
 

@@ -29,6 +29,7 @@ from lcn.kernels.simd import (
     Block,
     call,
     join_rows,
+    shuffle,
     splat,
     split_rows,
     suffix,
@@ -123,11 +124,9 @@ class _Memory:
 
     def cropped_row_starts(self, index: Any, pitch: Any, rows: Any) -> list[Any]:
         """The last of ``rows`` rows stands in for those beyond it."""
-        starts = self.row_starts(index, pitch)
-        for r in range(1, ROWS):
-            exists = self.builder.icmp_signed(">", rows, rows.type(r))
-            starts[r] = self.builder.select(exists, starts[r], starts[r - 1])
-        return starts
+        last = self.builder.mul(self.builder.sub(rows, rows.type(1)), pitch)
+        first, *others = self.row_starts(self.opaque(index), pitch)
+        return [first, *(call(self.builder, "llvm.smin.i64", last.type, a, last) for a in others)]
 
     def whole_or_few(self, count: Any, whole: Callable[[], None], few: Callable[[], None]) -> None:
         """Masks cost nothing on AVX-512, and much on some other processors."""
@@ -151,6 +150,19 @@ class _Memory:
         rows = split_rows(self.builder, block)
         for at, row in zip(self.row_starts(index, pitch), rows, strict=True):
             self.store(at, row)
+
+    def opaque(self, index: Any) -> Any:
+        """Move the view to ``index`` in a way that the compiler cannot see through, and return 0.
+
+        It would otherwise keep a pointer for each row of each block, and run out of registers.
+        """
+        pointer = self.builder.gep(self.view.data, [index])
+        same = ir.FunctionType(pointer.type, [pointer.type])
+        asm = ir.InlineAsm(same, "", "=r,0")
+        self.view.data = self.builder.call(asm, [pointer], attrs=("readnone", "nounwind"))
+        if numba.config.BOUNDSCHECK:
+            self.view.start = self.builder.add(self.view.start, index)
+        return index.type(0)
 
     def run(self, number: Any) -> tuple[Any, Any]:
         """The index and pitch that make a block of consecutive values."""
@@ -185,7 +197,8 @@ def get(typing: Any, view: Any, index: Any, pitch: Any) -> Any:
     """The block whose rows start ``pitch`` apart. A pitch of 0 repeats one row."""
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _Memory(context, builder, signature, arguments).load_block(*arguments[1:])
+        memory = _Memory(context, builder, signature, arguments)
+        return memory.load_block(memory.opaque(arguments[1]), arguments[2])
 
     return Block(view.dtype)(view, _INDEX, _INDEX), lower
 
@@ -193,10 +206,32 @@ def get(typing: Any, view: Any, index: Any, pitch: Any) -> Any:
 @intrinsic
 def put(typing: Any, view: Any, index: Any, pitch: Any, block: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        _Memory(context, builder, signature, arguments).store_block(*arguments[1:])
+        memory = _Memory(context, builder, signature, arguments)
+        memory.store_block(memory.opaque(arguments[1]), *arguments[2:])
         return context.get_dummy_value()
 
     return types.none(view, _INDEX, _INDEX, Block(view.dtype)), lower
+
+
+@intrinsic
+def get_run(typing: Any, view: Any, index: Any) -> Any:
+    """The block of consecutive values from ``index`` on."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = _Memory(context, builder, signature, arguments)
+        return memory.load_block(arguments[1], arguments[1].type(memory.width))
+
+    return Block(view.dtype)(view, _INDEX), lower
+
+
+@intrinsic
+def put_run(typing: Any, view: Any, index: Any, block: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = _Memory(context, builder, signature, arguments)
+        memory.store_block(arguments[1], arguments[1].type(memory.width), arguments[2])
+        return context.get_dummy_value()
+
+    return types.none(view, _INDEX, Block(view.dtype)), lower
 
 
 @intrinsic
@@ -259,6 +294,20 @@ def put_row(typing: Any, view: Any, index: Any, row: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(view, _INDEX, Block(view.dtype, rows=1)), lower
+
+
+@intrinsic
+def add_up(typing: Any, view: Any, index: Any, count: Any) -> Any:
+    """The sum, in float64, of no more values than a block is wide."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row = _Memory(context, builder, signature, arguments).load_few(*arguments[1:])
+        row = builder.fpext(row, ir.VectorType(ir.DoubleType(), row.type.count))
+        while (half := row.type.count // 2) > 0:
+            row = builder.fadd(*(shuffle(builder, row, row, range(k, k + half)) for k in (0, half)))
+        return builder.extract_element(row, I32(0))
+
+    return types.float64(view, _INDEX, _INDEX), lower
 
 
 @intrinsic
