@@ -91,18 +91,23 @@ def _backward(
     to_sums: Array,
     counter: Counter,
 ) -> None:
-    weight = 2 * settings.alpha * settings.beta
+    weight, size = 2 * settings.alpha * settings.beta, x.shape[1]
+    # The second step follows the first as closely as it can, and so finds its values in cache.
+    lag = (reach // spare.size + 2) * spare.size
     for n in claimed(counter):
-        for i in range(0, x.shape[1], spare.size):
-            _fetch_ahead(out[n], i)
-            _fetch_ahead(g[n], i)
-            base = settings.k + settings.alpha * _sum_over_maps(x[n], i, area, reach, True, spare)
-            direct = _read(g[n], i, spare) * inverse_power(base, settings.beta)
-            _write(out[n], i, direct, spare)
-            _write(to_sums, i, direct * _read(x[n], i, spare) / base, spare)
-        for i in range(0, x.shape[1], spare.size):
-            pull = _sum_over_maps(to_sums, i, area, reach, False, spare) * weight
-            _write(out[n], i, _read(out[n], i, spare) - pull * _read(x[n], i, spare), spare)
+        for i in range(0, size + lag, spare.size):
+            if i < size:
+                _fetch_ahead(out[n], i)
+                _fetch_ahead(g[n], i)
+                squares = _sum_over_maps(x[n], i, area, reach, True, spare)
+                base = settings.k + settings.alpha * squares
+                direct = _read(g[n], i, spare) * inverse_power(base, settings.beta)
+                _write(out[n], i, direct, spare)
+                _write(to_sums, i, direct * _read(x[n], i, spare) / base, spare)
+            if i >= lag:
+                j = i - lag
+                pull = _sum_over_maps(to_sums, j, area, reach, False, spare) * weight
+                _write(out[n], j, _read(out[n], j, spare) - pull * _read(x[n], j, spare), spare)
 
 
 def _prepare(settings: Response, *inputs: Array) -> tuple[Array, list[Any]]:
