@@ -49,18 +49,23 @@ def _weights(window: Array, size: int, renormalize: bool) -> tuple[Array, Array,
     elif taps.size > size:  # All that is further than any pixel sees zeros.
         taps = np.append(taps[:size], taps[size:].sum())
     tails = np.cumsum(taps[::-1])[::-1]
-    before = np.pad(tails, (0, size))[1 : size + 1]
+    before = np.append(tails[1:], np.zeros(size))[:size]
     return taps, tails, before, 1 / (1 - before - before[::-1]) if renormalize else np.ones(size)
 
 
 def _offsets(t: Tiling, lanes: int) -> Array:
     """The start of each pair of cache lines in a tile's first maps, in the order of memory."""
-    starts = np.arange(t.stack)[:, None] * t.maps + np.arange(min(t.maps, MAPS_AT_ONCE))
-    starts = (starts[..., None] * t.height + np.arange(t.rows)) * t.width
-    columns = np.append(np.arange(0, t.columns, lanes), t.columns - 1)
-    offsets = np.unique((starts[..., None] + columns) // (2 * lanes)) * 2 * lanes
+    area, maps = t.height * t.width, min(t.maps, MAPS_AT_ONCE)
+    if t.pieces > 1:
+        starts, run = np.add.outer(np.arange(maps) * area, np.arange(t.rows) * t.width), t.columns
+    elif maps < t.maps:
+        starts, run = np.arange(t.stack) * t.maps * area, maps * area
+    else:
+        starts, run = np.zeros(1, int), t.stack * maps * area
+    offsets = np.add.outer(starts, np.arange(0, run + lanes - 1, 2 * lanes)).ravel()
     steps = 2 * -(-t.stack * t.columns // lanes) * -(-t.rows // ROWS)
-    return np.pad(offsets, (0, -offsets.size % steps), "edge").reshape(steps, -1)
+    # A few lines are left to the hardware, rather than fetch others twice.
+    return np.resize(offsets, (steps, max(1, round(offsets.size / steps))))
 
 
 @functools.lru_cache(maxsize=32)
@@ -73,9 +78,10 @@ def plan(settings: Local, sample_shape: tuple[int, ...], dtype: np.dtype[Any], r
     whole_bytes = _WHOLE_BYTES_WITH_MEAN if settings.mean_floor else _WHOLE_BYTES // min(maps, 2)
     t = tiling(maps, height, width, halo, dtype.itemsize, whole_bytes)
 
-    taps, tails, before, gains = _weights(window.taps()[0], t.rows, settings.renormalize)
+    taps_down, taps_along = window.taps()
+    taps, tails, before, gains = _weights(taps_down, t.rows, settings.renormalize)
     down = [taps, tails, before, before[::-1], gains]
-    taps, _, before, gains = _weights(window.taps()[1], t.columns, settings.renormalize)
+    taps, _, before, gains = _weights(taps_along, t.columns, settings.renormalize)
     room, outside = np.arange(t.columns), (before + before[::-1]) * (not settings.renormalize)
     along = [taps, *np.tile([room, room[::-1], outside, gains], t.stack)]
     radii = len(down[0]) - 1, min(taps.size, t.columns) - 1

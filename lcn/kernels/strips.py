@@ -154,10 +154,8 @@ def beside(field: Any, i: int, k: int, grid: Grid, squares: Any) -> Pair:
 @inline
 def hold(field: Any, i: int, grid: Grid, squares: Any) -> tuple[Any, Any, Any]:
     """A block, between the two that its neighbours will be made from."""
-    own, (left, right) = (
-        get(field, i, grid.pitch),
-        beside(field, i, width_of(field), grid, squares),
-    )
+    own = get(field, i, grid.pitch)
+    left, right = beside(field, i, width_of(field), grid, squares)
     return left, own if squares is None else own * own, right
 
 

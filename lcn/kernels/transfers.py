@@ -180,14 +180,8 @@ def write_output(
     out: Any, x: Any, level: Any, excess: Any, spread: Any, floor: Any, t: Tiling, region: Region
 ) -> None:
     """``(x - level + excess) / max(spread, floor)``."""
-    _walk(
-        _write_output,
-        out,
-        t,
-        region,
-        1 if x is None else t.maps,
-        (x, level, excess, spread, floor),
-    )
+    fields = x, level, excess, spread, floor
+    _walk(_write_output, out, t, region, 1 if x is None else t.maps, fields)
 
 
 @inline
@@ -213,9 +207,8 @@ def gather_gradients(
     products: Any, sums: Any, g: Any, x: Any, level: Any, excess: Any, t: Tiling, region: Region
 ) -> None:
     """The sums over the maps of ``g * (x - level + excess)`` and of ``g``."""
-    _walk(
-        _add_gradients, g, t, region, 1 if x is None else t.maps, (products, sums, x, level, excess)
-    )
+    fields = products, sums, x, level, excess
+    _walk(_add_gradients, g, t, region, 1 if x is None else t.maps, fields)
 
 
 @inline
