@@ -9,10 +9,12 @@ import reference
 from helpers import WINDOWED, assert_is_gradient, each_case, kernel_gradient
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose
 
 import lcn
-from lcn.kernels import plans, tiles
+from lcn.kernels import plans, pooling, tiles
+from lcn.settings import Pooling
 
 odd = st.sampled_from([1, 3, 5, 9, 11, 19, 35, 41])
 
@@ -80,6 +82,21 @@ def test_large_planes(shape):
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (40, 3, 1, 1)])
 def test_maps_of_one_pixel(method, options, shape):
     check_against_reference(method, options, shape)
+
+
+sides = st.tuples(st.integers(1, 20), st.integers(1, 20))
+
+
+@settings(max_examples=60)
+@given(sides, sides, shapes, st.sampled_from(["max", "mean"]), st.sampled_from(["f4", "f8"]))
+def test_pooling(pool, stride, shape, mode, dtype):
+    shape = (*shape[:2], shape[2] + pool[0], shape[3] + pool[1])
+    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    x.flat[::997] = np.nan
+    pools = sliding_window_view(x, pool, axis=(2, 3))[:, :, :: stride[0], :: stride[1]]
+    for values in x, x.copy():
+        pooled = pooling.gather(Pooling(pool, stride, mode), x, values)
+        assert_allclose(pooled, getattr(pools, mode)(axis=(4, 5)), atol=1e-6)
 
 
 @each_case
