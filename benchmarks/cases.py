@@ -8,6 +8,7 @@ import numpy as np
 
 LOCAL = ["lcn", "jarrett", "subtractive", "divisive", "standardize", "pinto"]
 ALWAYS_ACROSS = ("jarrett", "pinto")
+PASSES = {False: "forward", True: "forward and gradient"}
 
 
 class Case(NamedTuple):
@@ -60,6 +61,9 @@ class Case(NamedTuple):
 
     def maps_first(self, a: Any) -> Any:
         return a.swapaxes(1, 3).swapaxes(2, 3) if self.channels_last else a
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.label()}, {PASSES[self.gradient]}"
 
     def label(self) -> str:
         notes = {

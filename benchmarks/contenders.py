@@ -132,7 +132,8 @@ def opencv(case: Case) -> Forms:
 
     def blur(a: np.ndarray) -> np.ndarray:
         if case.method == "lrn":
-            return filtered(a.reshape(a.shape[1], -1), np.ones(1), LRN_TAPS).reshape(a.shape)
+            maps, one = a.reshape(a.shape[1], -1), np.ones(1, "float32")
+            return filtered(maps, one, LRN_TAPS).reshape(a.shape)
         return filtered(a[0, 0])[None, None]
 
     def in_place(image: np.ndarray, out: np.ndarray) -> None:
@@ -304,6 +305,7 @@ def main() -> None:
             seconds = best_seconds(call, give_up=HOPELESS * leader)
             leader = min(leader, seconds)
             print("result", json.dumps([index, form, seconds]), flush=True)
+            print(f"{seconds * 1e3:9.3f} ms {name} {form}: {case}", file=sys.stderr)
 
 
 if __name__ == "__main__":

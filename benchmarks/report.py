@@ -4,14 +4,12 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from cases import LOCAL, Case
+from cases import LOCAL, PASSES, Case
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 # For one case: each contender's seconds, and its fastest form.
 Times = dict[str, tuple[float, str]]
-
-PASSES = {False: "forward", True: "forward and gradient"}
 
 
 def fastest_peer(found: Times) -> str | None:
@@ -68,10 +66,7 @@ def print_summary(cases: list[Case], times: list[Times]) -> None:
             worst = min(cells, key=cells.get)
             below = [str(sum(ratio < bar for ratio in cells.values())) for bar in (2, 3)]
             mean = f"{statistics.geometric_mean(cells.values()):.1f}×"
-            where = (
-                f"{cells[worst]:.1f}×: {worst.method}, {worst.label()}, {PASSES[worst.gradient]}"
-            )
-            rows.append([name, str(len(cells)), mean, *below, where])
+            rows.append([name, str(len(cells)), mean, *below, f"{cells[worst]:.1f}×: {worst}"])
     print("\n" + table(rows))
 
 

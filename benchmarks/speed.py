@@ -32,7 +32,6 @@ def expected_values(case: Case) -> list[list[float]]:
 def run(
     name: str, python: str, cases: list[Case], expected: list[object], times: list[Times]
 ) -> None:
-    print(f"timing {name}", file=sys.stderr)
     leaders = [
         found[peer][0] if (peer := report.fastest_peer(found)) else math.inf for found in times
     ]
