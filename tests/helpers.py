@@ -33,7 +33,7 @@ def kernel_gradient(method, x, g, **options):
     """The fused backward kernel, which only graphs reach through the public interface."""
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lcn.kernels, "normalize", lambda settings, a: seen.append(settings) or a)
+        patch.setattr(lcn.kernels, "normalize", lambda settings, a, _: seen.append(settings) or a)
         lcn.normalize(x, method, channel_axis=1, **options)
     return lcn.kernels.normalize_gradient(*seen, x, g)
 

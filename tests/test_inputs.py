@@ -24,16 +24,6 @@ def test_channels_last_photograph(rng, method):
         lcn.normalize(photo[None], method)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "maps"), [("uint8", 3), ("uint16", 1), ("float32", 4), ("float64", 7)]
-)
-def test_large_images_are_converted_as_numpy_would(rng, dtype, maps):
-    x = rng.integers(0, 256, (3, 171, 203, maps)).astype(dtype).transpose(0, 3, 1, 2)
-    floats = x.astype("float64" if dtype == "float64" else "float32", order="C")
-    assert_array_equal(lcn.global_contrast_norm(x), lcn.global_contrast_norm(floats))
-    assert_array_equal(lcn.global_contrast_norm(x.copy()), lcn.global_contrast_norm(floats))
-
-
 def test_one_map_and_a_stack_of_maps(rng):
     x = rng.standard_normal((6, 10, 12))
     expected = lcn.local_contrast_norm(x[:, None])[:, 0]

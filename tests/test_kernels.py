@@ -10,7 +10,7 @@ from helpers import WINDOWED, assert_is_gradient, each_case, kernel_gradient
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import lcn
 from lcn.kernels import plans, pooling, tiles
@@ -82,6 +82,26 @@ def test_large_planes(shape):
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (40, 3, 1, 1)])
 def test_maps_of_one_pixel(method, options, shape):
     check_against_reference(method, options, shape)
+
+
+@pytest.mark.parametrize(
+    ("method", "dtype", "maps"),
+    [
+        ("lcn", "uint8", 3),
+        ("pinto", "uint8", 4),
+        ("subtractive", "uint8", 1),
+        ("jarrett", "float32", 3),
+        ("subtractive", "float64", 2),
+        ("subtractive", "float32", 7),
+        ("gcn", "uint8", 3),
+        ("gcn", "uint16", 1),
+    ],
+)
+@pytest.mark.parametrize("shape", [(1, 640, 531), (2, 208, 256), (900, 9, 11)])
+def test_channels_last_images_equal_their_floats(rng, method, dtype, maps, shape):
+    x = rng.integers(0, 256, (*shape, maps)).astype(dtype).transpose(0, 3, 1, 2)
+    floats = x.astype("float64" if dtype == "float64" else "float32", order="C")
+    assert_array_equal(lcn.normalize(x, method), lcn.normalize(floats, method))
 
 
 sides = st.tuples(st.integers(1, 20), st.integers(1, 20))

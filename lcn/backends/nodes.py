@@ -65,7 +65,7 @@ class Normalize(Node):
     like = 0
 
     def compute(self, *arrays: Array) -> Array:
-        return kernels.normalize(self.settings, *arrays)
+        return kernels.normalize(self.settings, arrays[0], arrays[0].dtype)
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
         return formulas.normalize(backend, inputs[0], self.settings)

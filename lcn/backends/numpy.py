@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from lcn import formulas, kernels
 from lcn.backends.base import Backend, float_type
 from lcn.backends.eager import EagerOperations
-from lcn.kernels.conversion import converted
 from lcn.settings import Settings
 
 
@@ -22,9 +21,10 @@ class NumPyBackend(Backend):
         return np.asarray(x)
 
     def normalize(self, x: NDArray[Any], settings: Settings, fused: bool) -> NDArray[Any]:
-        x = converted(x, float_type(x.dtype))
+        dtype = float_type(x.dtype)
         if fused or x.size == 0:
-            return kernels.normalize(settings, x)
+            return kernels.normalize(settings, x, dtype)
+        x = np.asarray(x, dtype, order="C")
         return np.asarray(formulas.normalize(EagerOperations(np), x, settings))
 
 

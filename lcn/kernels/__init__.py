@@ -9,16 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.kernels import local, response, whole_sample
-from lcn.kernels.conversion import converted
+from lcn.kernels.conversion import converted, is_image
 from lcn.settings import Global, Local, Response, Settings
 
 _MODULES: dict[type, Any] = {Local: local, Response: response, Global: whole_sample}
 
 
-def normalize(settings: Settings, x: NDArray[Any]) -> NDArray[Any]:
+def normalize(settings: Settings, x: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """``x`` may have any real type. ``dtype`` is that of the result."""
     if x.size == 0:
-        return np.empty(x.shape, x.dtype)
-    return _MODULES[type(settings)].forward(settings, converted(x, x.dtype))
+        return np.empty(x.shape, dtype)
+    if isinstance(settings, Local) and is_image(x, dtype):
+        return local.forward(settings, x, dtype)
+    return _MODULES[type(settings)].forward(settings, converted(x, dtype))
 
 
 def normalize_gradient(settings: Settings, x: NDArray[Any], g: NDArray[Any]) -> NDArray[Any]:

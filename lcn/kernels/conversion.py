@@ -12,6 +12,7 @@ from lcn.kernels.threads import Counter, claimed, run_units
 Array = NDArray[Any]
 
 _IMAGE_TYPES = tuple(map(np.dtype, ("uint8", "uint16", "float32", "float64")))
+_SMALL = 80_000  # Fewer values are not worth compiling for.
 _CHUNK = 8192  # Values in a unit of work.
 
 
@@ -32,6 +33,13 @@ def _kernel(few_maps: int) -> Any:
     return separate_maps
 
 
+def is_image(x: Array, dtype: np.dtype[Any]) -> bool:
+    """Whether ``x`` has a form that the local kernel converts as it reads, and a size that pays."""
+    if x.size < _SMALL or x.dtype not in (dtype, np.uint8):
+        return False
+    return x.flags.c_contiguous or (x.shape[1] <= 4 and x.transpose(0, 2, 3, 1).flags.c_contiguous)
+
+
 def converted(x: Array, dtype: np.dtype[Any]) -> Array:
     """(samples, maps, rows, columns) in C order. NumPy converts whatever is rare or small."""
     if x.flags.c_contiguous:
@@ -40,7 +48,7 @@ def converted(x: Array, dtype: np.dtype[Any]) -> Array:
         pixels = x.reshape(1, x.size, 1, 1)
     else:
         pixels = x.transpose(0, 2, 3, 1)
-    if x.size < 10 * _CHUNK or x.dtype not in _IMAGE_TYPES or not pixels.flags.c_contiguous:
+    if x.size < _SMALL or x.dtype not in _IMAGE_TYPES or not pixels.flags.c_contiguous:
         return np.asarray(x, dtype, order="C")
 
     samples, maps = len(pixels), pixels.shape[3]

@@ -22,9 +22,9 @@ from lcn.kernels.plans import Plan, plan
 from lcn.kernels.scratch import carve, grid_of, scratch_size
 from lcn.kernels.strips import Totals
 from lcn.kernels.threads import Counter, claimed, share
-from lcn.kernels.tiles import locate
+from lcn.kernels.tiles import locate, start_of
 from lcn.kernels.transfers import Floor
-from lcn.kernels.views import view_of
+from lcn.kernels.views import image_view, view_of
 from lcn.settings import Local
 
 Array = NDArray[Any]
@@ -35,10 +35,13 @@ _NO_MEANS = np.empty((2, 0))
 
 
 @functools.cache
-def _kernel(centre: bool, power: bool, variance: bool, several: bool, gradient: bool) -> Any:
+def _kernel(
+    centre: bool, power: bool, variance: bool, several: bool, gradient: bool, step: int, as_is: bool
+) -> Any:
     """The arguments are constants in the kernel, so only the steps that run are compiled.
 
-    ``several`` is whether a group has more than one map.
+    ``several`` is whether a group has more than one map, ``step`` how many values of x make a
+    pixel, and ``as_is`` whether x has the type and the layout of the output.
     """
     divide = power or variance
 
@@ -55,7 +58,8 @@ def _kernel(centre: bool, power: bool, variance: bool, several: bool, gradient: 
         counter: Counter,
     ) -> None:
         """For planes in pieces, ``sums`` gets each tile's share of the next row of ``means``."""
-        out, x, g, t = view_of(out_array, 0), view_of(x_array, 0), view_of(g_array, 0), p.tiling
+        out, g, t = view_of(out_array, 0), view_of(g_array, 0), p.tiling
+        x = image_view(x_array, 0, out, step)
         groups = x_array.size // (t.maps * t.height * t.width)
         f = carve(memory, p)
         floor, level, excess = Floor(f.means, p.threshold), f.level, f.excess
@@ -78,15 +82,16 @@ def _kernel(centre: bool, power: bool, variance: bool, several: bool, gradient: 
                 Totals(f.totals, core.top, core.top + core.rows),
             )
             # What the filters fetch meanwhile.
-            next_x = view_of(x_array, locate(t, groups, tile + 1)[1].start)
-            this_out = view_of(out_array, whole.start)
-            after = view_of(g_array, whole.start) if gradient else this_out
+            this, following = start_of(t, whole), start_of(t, locate(t, groups, tile + 1)[1])
+            this_out = view_of(out_array, this)
+            next_x = view_of(x_array, following) if as_is else this_out
+            after = view_of(g_array, this) if gradient else this_out
             both = next_x, after
 
             if gradient and not divide:  # A subtraction's gradient does not depend on x.
                 transfers.gather_gradients(None, f.shift, g, maps, None, None, t, whole)
                 stages.mean_gradient(f.shift, None, None, excess, None, grid)
-                next_g = view_of(g_array, locate(t, groups, tile + 1)[1].start)
+                next_g = view_of(g_array, following)
                 blur(f.slope, f.shift, grid, (next_g, this_out), None, None)
                 transfers.write_gradient(out, g, maps, None, None, None, None, f.slope, t, core)
                 continue
@@ -159,22 +164,27 @@ def _kernel(centre: bool, power: bool, variance: bool, several: bool, gradient: 
     return sweep
 
 
-def _run(settings: Local, x: Array, g: Array | None) -> Array:
-    out, x, gradient = np.empty(x.shape, x.dtype), frozen(x), g is not None
-    g = x if g is None else frozen(g)
+def _run(settings: Local, out: Array, x: Array, g: Array | None) -> Array:
+    """``x`` is in C order, or is what `conversion.is_image` accepts."""
+    step, gradient = 1 if x.flags.c_contiguous else x.shape[1], g is not None
+    values = frozen(x if step == 1 else x.transpose(0, 2, 3, 1))
+    pulls = frozen(out if g is None else g)
     power, several = settings.spread == "power", settings.across_maps and x.shape[1] > 1
-    compiled = _kernel(settings.centre, power, settings.spread == "variance", several, gradient)
+    variance, as_is = settings.spread == "variance", step == 1 and x.dtype == out.dtype
+    compiled = _kernel(settings.centre, power, variance, several, gradient, step, as_is)
     groups = len(x) if several else len(x) * x.shape[1]
 
     def planned(reach: int) -> Plan:
-        return plan(settings, x.shape[1:], x.dtype, reach)
+        return plan(settings, x.shape[1:], out.dtype, reach)
 
     def sweep(p: Plan, purpose: int, means: Array) -> Array:
         sums = _NO_MEANS if purpose == _WRITE else np.empty((groups, p.tiling.pieces))
         size = scratch_size(p, several, gradient)
 
         def work(counter: Counter) -> None:
-            compiled(out, x, g, p, purpose, means, sums, np.empty(size, x.dtype), counter)
+            compiled(
+                out, values, pulls, p, purpose, means, sums, np.empty(size, out.dtype), counter
+            )
 
         tiles = -(-groups // p.tiling.stack) * p.tiling.pieces
         share(work, tiles, x.size * max(1, sum(p.radii) // 8))
@@ -195,9 +205,9 @@ def _run(settings: Local, x: Array, g: Array | None) -> Array:
     return out
 
 
-def forward(settings: Local, x: Array) -> Array:
-    return _run(settings, x, None)
+def forward(settings: Local, x: Array, dtype: np.dtype[Any] | None = None) -> Array:
+    return _run(settings, np.empty(x.shape, x.dtype if dtype is None else dtype), x, None)
 
 
 def backward(settings: Local, x: Array, g: Array) -> Array:
-    return _run(settings, x, g)
+    return _run(settings, np.empty(x.shape, x.dtype), x, g)

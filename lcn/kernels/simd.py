@@ -133,10 +133,13 @@ def _elementwise(builder: Any, name: str, *operands: Any) -> Any:
     return call(builder, f"llvm.{name}.{suffix(operands[0])}", operands[0].type, *operands)
 
 
+def _avx512(name: str, block: Block) -> str:
+    return f"llvm.x86.avx512.{name}.{'ps' if block.dtype.bitwidth == 32 else 'pd'}.512"
+
+
 def _estimate(builder: Any, name: str, block: Block, values: Any) -> Any:
     """AVX-512's estimate of a reciprocal or a reciprocal root, good to 14 bits."""
-    name = f"llvm.x86.avx512.{name}14.{'ps' if block.dtype.bitwidth == 32 else 'pd'}.512"
-    every_lane = ir.IntType(block.width)(-1)
+    name, every_lane = _avx512(f"{name}14", block), ir.IntType(block.width)(-1)
     rows = split_rows(builder, values)
     return join_rows(builder, [call(builder, name, a.type, a, a, every_lane) for a in rows])
 
@@ -248,14 +251,13 @@ def slide(typing: Any, left: Any, right: Any, columns: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         lane = ir.IntType(left.dtype.bitwidth)
         kind = ir.VectorType(lane, left.width)
-        first = splat(builder, builder.trunc(arguments[2], lane), left.width)
-        order = builder.add(first, kind(list(range(left.width))))
-        # As integers, for which a constant order becomes a cheaper instruction.
-        name = f"llvm.x86.avx512.vpermi2var.{'d' if lane.width == 32 else 'q'}.512"
-        blocks = [builder.bitcast(block, ir.VectorType(lane, left.size)) for block in arguments[:2]]
-        pairs = zip(*(split_rows(builder, block) for block in blocks), strict=True)
-        rows = [call(builder, name, kind, a, order, b) for a, b in pairs]
-        return builder.bitcast(join_rows(builder, rows), arguments[0].type)
+        counting = ir.ArrayType(lane, 2 * left.width)(list(range(2 * left.width)))
+        table = context.insert_unique_const(builder.module, "lanes", counting)
+        address = builder.bitcast(builder.gep(table, [I32(0), arguments[2]]), kind.as_pointer())
+        order = builder.load(address, align=1, typ=kind)
+        name = _avx512("vpermi2var", left)
+        pairs = zip(*(split_rows(builder, block) for block in arguments[:2]), strict=True)
+        return join_rows(builder, [call(builder, name, a.type, a, order, b) for a, b in pairs])
 
     return left(left, right, types.intp), lower
 

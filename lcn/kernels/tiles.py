@@ -33,7 +33,10 @@ class Tiling(NamedTuple):
 class Region(NamedTuple):
     """The same rectangle in each of a tile's planes."""
 
-    start: int  # In the batch, in the first map of the first plane.
+    # In the batch: the number of the first map of the first plane, and the first pixel in it.
+    map: int
+    pixel: int
+    # In the tile.
     top: int
     left: int
     rows: int
@@ -95,6 +98,11 @@ def tiling(
 
 
 @inline
+def start_of(t: Tiling, region: Region) -> int:
+    return region.map * t.height * t.width + region.pixel
+
+
+@inline
 def locate(t: Tiling, groups: int, tile: int) -> tuple[int, Region, Region]:
     """A tile's first group, all that it reads, and the core that it writes."""
     group, piece = tile // t.pieces * t.stack, tile % t.pieces
@@ -104,8 +112,8 @@ def locate(t: Tiling, groups: int, tile: int) -> tuple[int, Region, Region]:
     # At the plane's edge the tile slides inward, so that its border is the plane's.
     top = min(max(row - (t.rows - t.core_rows) // 2, 0), t.height - t.rows)
     left = min(max(column - (t.columns - t.core_columns) // 2, 0), t.width - t.columns)
-    plane = group * t.maps * t.height * t.width
-    whole = Region(plane + top * t.width + left, 0, 0, t.rows, t.columns, planes)
+    first = group * t.maps
+    whole = Region(first, top * t.width + left, 0, 0, t.rows, t.columns, planes)
     rows, columns = min(t.core_rows, t.height - row), min(t.core_columns, t.width - column)
-    core = Region(plane + row * t.width + column, row - top, column - left, rows, columns, planes)
+    core = Region(first, row * t.width + column, row - top, column - left, rows, columns, planes)
     return group, whole, core

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from lcn.kernels.jit import inline, part
 from lcn.kernels.simd import ROWS, full, reciprocal, where, width_of
 from lcn.kernels.tiles import Region, Tiling
-from lcn.kernels.views import get, get_cropped, get_row, prefetch, put, put_cropped
+from lcn.kernels.views import get, get_cropped, get_row, prefetch, put, put_cropped, step_of
 
 MAPS_AT_ONCE = 8
 
@@ -23,7 +23,8 @@ class Floor(NamedTuple):
 class _Spot(NamedTuple):
     """A block of a region, in the maps from ``first`` to before ``last``."""
 
-    in_batch: int
+    map: int  # The number in the batch of its map 0.
+    pixel: int
     in_tile: int
     column: int
     rows: int
@@ -36,12 +37,13 @@ class _Spot(NamedTuple):
 def _walk(visit: Any, batch: Any, t: Tiling, region: Region, maps: int, fields: Any) -> None:
     # What overhangs a plane in the tile is overwritten by the next plane.
     for plane in range(region.planes):
-        start, left = region.start + plane * t.maps * t.height * t.width, plane * t.columns
+        map_, left = region.map + plane * t.maps, plane * t.columns
         for first in range(0, maps, MAPS_AT_ONCE):
             for row in range(0, region.rows, ROWS):
                 for column in range(0, region.columns, width_of(batch)):
                     spot = _Spot(
-                        start + row * t.width + column,
+                        map_,
+                        region.pixel + row * t.width + column,
                         (region.top + row) * t.pitch + region.left + left + column,
                         region.left + left + column,
                         region.rows - row,
@@ -53,23 +55,29 @@ def _walk(visit: Any, batch: Any, t: Tiling, region: Region, maps: int, fields: 
 
 
 @inline
+def _start(batch: Any, t: Tiling, spot: _Spot, map_: int) -> int:
+    """In a channels-last batch, ``step`` maps take turns."""
+    number, step = spot.map + map_, step_of(batch)
+    return (number // step * t.height * t.width + spot.pixel) * step + number % step
+
+
+@inline
 def _read(batch: Any, t: Tiling, spot: _Spot, map_: int) -> Any:
-    start = spot.in_batch + map_ * t.height * t.width
-    return get_cropped(batch, start, t.width, spot.rows, spot.columns)
+    start = _start(batch, t, spot, map_)
+    return get_cropped(batch, start, t.width * step_of(batch), spot.rows, spot.columns)
 
 
 @inline
 def _write(batch: Any, t: Tiling, spot: _Spot, map_: int, block: Any) -> None:
-    start = spot.in_batch + map_ * t.height * t.width
-    put_cropped(batch, start, t.width, spot.rows, spot.columns, block)
+    put_cropped(batch, _start(batch, t, spot, map_), t.width, spot.rows, spot.columns, block)
 
 
 @inline
 def _fetch_later_map(batch: Any, t: Tiling, spot: _Spot, map_: int) -> None:
     if t.maps > MAPS_AT_ONCE:
+        start = _start(batch, t, spot, map_ + MAPS_AT_ONCE)
         for row in range(ROWS):
-            later = (map_ + MAPS_AT_ONCE) * t.height + row
-            prefetch(batch, spot.in_batch + later * t.width)
+            prefetch(batch, start + row * t.width)
 
 
 @inline

@@ -41,34 +41,48 @@ _INDEX = types.intp
 
 
 class View(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"View({dtype})")
+    """Loads take every ``step``-th of the ``stored`` values, and convert them to ``dtype``."""
+
+    def __init__(self, dtype: Any, stored: Any, step: int) -> None:
+        self.dtype, self.stored, self.step = dtype, stored, step
+        super().__init__(f"View({dtype}, {stored}, {step})")
 
 
 @register_model(View)
 class _ViewModel(models.StructModel):
     def __init__(self, manager: Any, view: View) -> None:
-        members = [("data", types.CPointer(view.dtype))]
+        members = [("data", types.CPointer(view.stored))]
         if numba.config.BOUNDSCHECK:
             members += [("start", _INDEX), ("size", _INDEX)]
         super().__init__(manager, view, members)
 
 
+def _make_view(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    source = context.make_array(signature.args[0])(context, builder, arguments[0])
+    view = cgutils.create_struct_proxy(signature.return_type)(context, builder)
+    view.data = builder.gep(source.data, [arguments[1]])
+    if numba.config.BOUNDSCHECK:
+        view.start, view.size = arguments[1], source.nitems
+    return view._getvalue()
+
+
 @intrinsic
 def view_of(typing: Any, array: Any, start: Any) -> Any:
     """View an array from element ``start`` on. The caller keeps the array alive."""
-    kind = View(array.dtype)
+    kind = View(array.dtype, array.dtype, 1)
+    return (kind(array, _INDEX), _make_view) if array.layout == "C" else None
 
-    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        source = context.make_array(array)(context, builder, arguments[0])
-        view = cgutils.create_struct_proxy(kind)(context, builder)
-        view.data = builder.gep(source.data, [arguments[1]])
-        if numba.config.BOUNDSCHECK:
-            view.start, view.size = arguments[1], source.nitems
-        return view._getvalue()
 
-    return (kind(array, _INDEX), lower) if array.layout == "C" else None
+@intrinsic(prefer_literal=True)
+def image_view(typing: Any, array: Any, start: Any, like: Any, step: Any) -> Any:
+    """Read unsigned integers or floats, of which ``step`` make a pixel, in another's precision."""
+    kind = View(like.dtype, array.dtype, step.literal_value)
+    return (kind(array, _INDEX, like, step), _make_view) if array.layout == "C" else None
+
+
+@intrinsic
+def step_of(typing: Any, view: Any) -> Any:
+    return _INDEX(view), lambda context, *_: context.get_constant(_INDEX, view.step)
 
 
 @register_jitable
@@ -85,8 +99,8 @@ class _Memory:
         self.context, self.builder = context, builder
         self.view = cgutils.create_struct_proxy(kind)(context, builder, arguments[0])
         self.width = Block(kind.dtype).width
-        self.element = context.get_value_type(kind.dtype)
-        self.row = ir.VectorType(self.element, self.width)
+        self.step, self.element = kind.step, context.get_value_type(kind.stored)
+        self.row = ir.VectorType(context.get_value_type(kind.dtype), self.width)
 
     def address(self, index: Any, count: Any, kind: Any) -> Any:
         builder = self.builder
@@ -98,8 +112,13 @@ class _Memory:
         return builder.bitcast(builder.gep(self.view.data, [index]), kind.as_pointer())
 
     def load(self, index: Any) -> Any:
-        address = self.address(index, index.type(self.width), self.row)
-        return self.builder.load(address, align=1, typ=self.row)
+        span = ir.VectorType(self.element, (self.width - 1) * self.step + 1)
+        address = self.address(index, index.type(span.count), span)
+        return self._converted(self.builder.load(address, align=1, typ=span))
+
+    def _converted(self, span: Any) -> Any:
+        row = shuffle(self.builder, span, span, range(0, self.width * self.step, self.step))
+        return row if row.type == self.row else self.builder.uitofp(row, self.row)
 
     def store(self, index: Any, row: Any) -> None:
         self.builder.store(row, self.address(index, index.type(self.width), self.row), align=1)
@@ -109,18 +128,23 @@ class _Memory:
 
     def load_few(self, index: Any, count: Any) -> Any:
         """Zeros stand for the values from ``count`` on, which are not touched."""
-        name = f"llvm.masked.load.{suffix(self.row(None))}.p0"
-        address, mask = self.address(index, count, self.row), self._first_lanes(count)
-        return call(self.builder, name, self.row, address, I32(1), mask, self.row(None))
+        step = count.type(self.step)
+        count = self.builder.sub(self.builder.mul(count, step), count.type(self.step - 1))
+        # Registers come in powers of two.
+        span = ir.VectorType(self.element, self.width << (self.step - 1).bit_length())
+        name = f"llvm.masked.load.{suffix(span(None))}.p0"
+        address, mask = self.address(index, count, span), self._first_lanes(count, span.count)
+        return self._converted(call(self.builder, name, span, address, I32(1), mask, span(None)))
 
     def store_few(self, index: Any, count: Any, row: Any) -> None:
         name = f"llvm.masked.store.{suffix(row)}.p0"
-        address, mask = self.address(index, count, self.row), self._first_lanes(count)
+        address, mask = self.address(index, count, self.row), self._first_lanes(count, self.width)
         call(self.builder, name, ir.VoidType(), row, address, I32(1), mask)
 
-    def _first_lanes(self, count: Any) -> Any:
-        limit = splat(self.builder, self.builder.trunc(count, I32), self.width)
-        return self.builder.icmp_signed("<", limit.type(list(range(self.width))), limit)
+    def _first_lanes(self, count: Any, lanes: int) -> Any:
+        lane = ir.IntType(8) if isinstance(self.element, ir.IntType) else I32
+        limit = splat(self.builder, self.builder.trunc(count, lane), lanes)
+        return self.builder.icmp_signed("<", limit.type(list(range(lanes))), limit)
 
     def cropped_row_starts(self, index: Any, pitch: Any, rows: Any) -> list[Any]:
         """The last of ``rows`` rows stands in for those beyond it."""
