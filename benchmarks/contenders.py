@@ -1,4 +1,4 @@
-"""Runs one contender on a list of cases, in a process of its own. `speed.py` starts it.
+"""Runs one contender in a process of its own, on the cases that `speed.py` sends it.
 
 A contender yields its forms: a name and a call that returns the output, then the gradient if one
 is asked for, and does not return before they are computed. The call starts from the user's type
@@ -289,23 +289,32 @@ CONTENDERS: dict[str, Callable[[Case], Forms]] = {
 }
 
 
+def fastest_form(name: str, case: Case, expected: list[Any], leader: float) -> Any:
+    times = []
+    for form, call in CONTENDERS[name](case):
+        results = call()
+        if name != "copy":
+            for result, values in zip(results, expected, strict=True):
+                # Where s and its floor all but tie, rounding picks the gradient's branch.
+                wrong = ~np.isclose(probe(result), values, rtol=1e-3, atol=1e-3)
+                if wrong.sum() > 1:
+                    raise SystemExit(f"{name} {form} computes other values on {case}")
+            del result
+        del results
+        seconds = best_seconds(call, give_up=HOPELESS * leader)
+        leader = min(leader, seconds)
+        times.append((seconds, form))
+    return min(times, default=None)
+
+
 def main() -> None:
-    name = sys.argv[1]
-    for index, (fields, expected, leader) in enumerate(json.load(sys.stdin)):
-        case = Case(*fields)
-        for form, call in CONTENDERS[name](case):
-            results = call()
-            if name != "copy":
-                for result, values in zip(results, expected, strict=True):
-                    # Where s and its floor all but tie, rounding picks the gradient's branch.
-                    wrong = ~np.isclose(probe(result), values, rtol=1e-3, atol=1e-3)
-                    if wrong.sum() > 1:
-                        raise SystemExit(f"{name} {form} computes other values on {case}")
-            del results
-            seconds = best_seconds(call, give_up=HOPELESS * leader)
-            leader = min(leader, seconds)
-            print("result", json.dumps([index, form, seconds]), flush=True)
-            print(f"{seconds * 1e3:9.3f} ms {name} {form}: {case}", file=sys.stderr)
+    # glibc keeps more freed memory once it has seen a large block. Start everyone in that state,
+    # which long jobs reach, so that page faults do not depend on the order of the cases.
+    np.empty(31 << 20, "uint8")
+    for line in sys.stdin:
+        fields, expected, leader = json.loads(line)
+        found = fastest_form(sys.argv[1], Case(*fields), expected, leader)
+        print("result", json.dumps(found), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Check each contender's values, time it in a process of its own, and print the ratios."""
 
 import argparse
+import contextlib
 import json
 import math
 import subprocess
@@ -29,21 +30,25 @@ def expected_values(case: Case) -> list[list[float]]:
     return [probe(case.maps_first(result)).tolist() for result in function(*case.data())]
 
 
-def run(
-    name: str, python: str, cases: list[Case], expected: list[object], times: list[Times]
-) -> None:
-    leaders = [
-        found[peer][0] if (peer := report.fastest_peer(found)) else math.inf for found in times
-    ]
-    work = json.dumps(list(zip(cases, expected, leaders, strict=True)))
+def start(name: str, python: str) -> subprocess.Popen[str]:
     command = [python, str(Path(__file__).with_name("contenders.py")), name]
-    process = subprocess.run(command, input=work, stdout=subprocess.PIPE, text=True)
-    if process.returncode:
-        raise SystemExit(f"{name} failed. Install it, or leave it out with --skip '{name}'.")
-    for line in process.stdout.splitlines():
-        if line.startswith("result "):
-            index, form, seconds = json.loads(line.removeprefix("result "))
-            times[index][name] = min(times[index].get(name, (seconds, form)), (seconds, form))
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def race(case: Case, processes: dict[str, subprocess.Popen[str]]) -> Times:
+    """All take turns on one case, so that a drift in the machine's speed touches them alike."""
+    expected, found = expected_values(case), {}
+    for name, process in processes.items():
+        peer = report.fastest_peer(found)
+        request = [case, expected, found[peer][0] if peer else math.inf]
+        print(json.dumps(request), file=process.stdin, flush=True)
+        answer = next((line for line in process.stdout if line.startswith("result ")), None)
+        if answer is None:
+            raise SystemExit(f"{name} failed. Install it, or leave it out with --skip '{name}'.")
+        if result := json.loads(answer.removeprefix("result ")):
+            found[name] = tuple(result)
+    print(f"{case}: {json.dumps(found)}", file=sys.stderr)
+    return found
 
 
 def chosen_cases(args: argparse.Namespace) -> list[Case]:
@@ -85,12 +90,12 @@ def main() -> None:
         for name in (CONTENDERS if args.device == "cpu" else ON_DEVICES)
         if name not in skipped and ("Theano" not in name or args.theano_python)
     ]
-    expected = [expected_values(case) for case in cases]
-    times: list[Times] = [{} for _ in cases]
-    for name in names:
-        run(
-            name, args.theano_python if "Theano" in name else sys.executable, cases, expected, times
-        )
+    with contextlib.ExitStack() as stack:
+        pythons = {
+            name: args.theano_python if "Theano" in name else sys.executable for name in names
+        }
+        processes = {name: stack.enter_context(start(name, pythons[name])) for name in names}
+        times = [race(case, processes) for case in cases]
     print(lcn.describe_backend(lcn.load_backend("pytensor", args.device)))
     report.print_tables(cases, times, names)
     report.print_summary(cases, times)

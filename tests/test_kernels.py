@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lcn
-from lcn.kernels import plans, pooling, tiles
+from lcn.kernels import plans, pooling, simd, tiles, views
 from lcn.settings import Pooling
 
 odd = st.sampled_from([1, 3, 5, 9, 11, 19, 35, 41])
@@ -126,6 +126,21 @@ def test_float32_gradient_matches_float64(photos, rng, method, options):
     expected = kernel_gradient(method, x.astype("float64"), g.astype("float64"), **options)
     error = kernel_gradient(method, x, g, **options) - expected
     assert np.linalg.norm(error) < 1e-5 * np.linalg.norm(expected)
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="needs NUMBA_BOUNDSCHECK=1")
+def test_the_bounds_check_catches_a_block_that_strays():
+    @numba.njit
+    def clear_block(array, start):
+        view = views.view_of(array, 0)
+        views.put(view, start, simd.width_of(view), simd.full(view, 0))
+
+    array = np.ones(simd.ROWS * simd.REGISTER_BYTES // 8)
+    clear_block(array, 0)
+    assert not array.any()
+    for start in -1, 1:
+        with pytest.raises(IndexError):
+            clear_block(array, start)
 
 
 def test_forward_needs_only_its_output_and_small_scratch():

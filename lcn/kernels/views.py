@@ -106,9 +106,9 @@ class _Memory:
         builder = self.builder
         if numba.config.BOUNDSCHECK:
             first = builder.add(self.view.start, index)
-            with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
-                for element in first, builder.add(first, builder.sub(count, count.type(1))):
-                    cgutils.do_boundscheck(self.context, builder, element, self.view.size)
+            room = builder.sub(builder.sub(self.view.size, first), count)
+            with builder.if_then(builder.icmp_signed("<", builder.or_(first, room), room.type(0))):
+                self.context.call_conv.return_user_exc(builder, IndexError, ("outside the array",))
         return builder.bitcast(builder.gep(self.view.data, [index]), kind.as_pointer())
 
     def load(self, index: Any) -> Any:
