@@ -143,6 +143,20 @@ def test_the_bounds_check_catches_a_block_that_strays():
             clear_block(array, start)
 
 
+def test_denormal_numbers_work_again_after_a_kernel():
+    lcn.local_contrast_norm(np.ones((9, 9), "float32"))
+    assert (np.float32([1e-30]) * np.float32(1e-10)).view("int32") > 0
+
+
+@each_case
+def test_what_the_scratch_held_before_does_not_matter(rng, monkeypatch, method, options):
+    x, g = rng.standard_normal((2, 5, 3, 7, 11))
+    expected = lcn.normalize(x, method, **options), kernel_gradient(method, x, g, **options)
+    monkeypatch.setattr(np, "empty", lambda shape, dtype=float: np.full(shape, np.nan, dtype))
+    assert_array_equal(lcn.normalize(x, method, **options), expected[0])
+    assert_array_equal(kernel_gradient(method, x, g, **options), expected[1])
+
+
 def test_forward_needs_only_its_output_and_small_scratch():
     x = np.ones((1, 1, 3000, 3000), "float32")
     lcn.local_contrast_norm(x[..., :9, :9])

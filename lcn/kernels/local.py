@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from lcn.kernels import stages, transfers
 from lcn.kernels.blurs import blur, blur_lines
+from lcn.kernels.denormals import flush_denormals, restore_mode
 from lcn.kernels.jit import frozen, kernel
 from lcn.kernels.moments import pool_moments
 from lcn.kernels.plans import Plan, plan
@@ -75,6 +76,7 @@ def _kernel(
         second = _SUM_GRADIENT if gradient else _WRITE
         has_spread = p.mean_floor and t.pieces > 1 and purpose == second
 
+        mode = flush_denormals()
         for tile in claimed(counter):
             group, whole, core = locate(t, groups, tile)
             grid, totals = (
@@ -160,6 +162,7 @@ def _kernel(
             else:
                 blur(spread, slope, grid, (this_out,), None, None)
                 transfers.write_gradient(out, g, maps, less, plus, factor, spread, None, t, core)
+        restore_mode(mode)
 
     return sweep
 

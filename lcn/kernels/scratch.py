@@ -53,8 +53,7 @@ def carve(memory: Array, p: Plan) -> Scratch:
     strip, margin, field = _sizes(p, width_of(memory))
     first_row = 3 * pitch + (p.radii[0] + ROWS) * width_of(memory)
     start = 3 * (pitch + strip) + margin
-    # Stacked planes leave lanes unfilled. A denormal number there would slow all of them.
-    memory[: memory.size if p.tiling.stack > 1 else start] = 0
+    memory[:start] = 0
     return Scratch(
         view_of(memory, 0),
         view_of(memory, pitch),
