@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-LOCAL = ["lcn", "jarrett", "subtractive", "divisive", "standardize", "pinto"]
+LOCAL = ["lcn", "jarrett", "subtractive", "divisive", "standardize", "pinto", "lrn"]
 ALWAYS_ACROSS = ("jarrett", "pinto")
 PASSES = {False: "forward", True: "forward and gradient"}
 
@@ -122,7 +122,7 @@ def classic(method: str) -> list[Case]:
 def grid(method: str) -> list[Case]:
     """The rows that the method has options for, and that differ from its defaults."""
     cases = [Case(method, **row) for row in _GRID]
-    if method not in LOCAL:
+    if method in ("lrn", "gcn"):
         return [c for c in cases if not (c.window or c.renormalize or c.across_maps)]
     return [
         case

@@ -65,7 +65,8 @@ def with_maps_first(
     axis, default = channel_position(x, channel_axis, symbolic), x.ndim - 3
     if channel_axis is None:
         _refuse_ambiguous(x, settings, symbolic)
-    if axis != default:
+    # The order of the axes within a sample is nothing to a method that takes the sample whole.
+    if axis < default or (axis > default and not isinstance(settings, Global)):
         order = [i for i in range(x.ndim) if i != axis]
         order.insert(default, axis)
         result = with_maps_first(function, x.transpose(order), default, settings, symbolic)

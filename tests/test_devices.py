@@ -63,6 +63,16 @@ def test_normalization(on_device, rng, photos, method, options):
 
 
 @pytest.mark.device
+def test_bytes(on_device, photos):
+    x = variable(on_device, "uint8")
+    function = on_device.function([x], lcn.subtractive_norm(x, 3))
+    assert_allclose(
+        function(photos), reference.normalize("subtractive", photos, kernel_shape=3), atol=1e-4
+    )
+    assert_stays_on_device(on_device, function, photos)
+
+
+@pytest.mark.device
 def test_plain_graph(on_device, rng):
     x, batch = variable(on_device), rng.standard_normal((2, 3, 7, 12), "float32")
     if on_device.__version__.startswith("3.0."):  # Its JAX mode cannot add to an unknown size.

@@ -33,9 +33,20 @@ def test_compiled_graph_runs_the_kernels(library, rng, monkeypatch):
     function = value_and_gradient(library, "float32")
     assert op_names(function).count("lcn.Normalize") == 1
     calls, run = [], lcn.kernels.local._run
-    monkeypatch.setattr(lcn.kernels.local, "_run", lambda *a: calls.append(a[0]) or run(*a))
+    monkeypatch.setattr(lcn.kernels.local, "_run", lambda *a: calls.append(a[-1]) or run(*a))
     function(*rng.standard_normal((2, 2, 3, 8, 8), "float32"))
-    assert set(calls) == {lcn.kernels.local._forward, lcn.kernels.local._backward}
+    assert {"forward" if g is None else "backward" for g in calls} == {"forward", "backward"}
+
+
+def test_bytes_give_the_values_and_gradients_of_their_floats(library, rng):
+    x, g = variable(library, "uint8"), variable(library, library.config.floatX)
+    outputs = [lcn.NormLayer(a).output for a in (x, x.astype(g.dtype))]
+    outputs += [library.grad((y * g).sum(), x) for y in outputs]
+    images = rng.integers(0, 256, (2, 3, 8, 9), "uint8")
+    results = library.function([x, g], outputs)(images, rng.random(images.shape, "float32"))
+    assert results[0].dtype == g.dtype and results[2].any()
+    assert_array_equal(results[0], results[1])
+    assert_array_equal(results[2], results[3])
 
 
 @each_case

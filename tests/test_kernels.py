@@ -78,6 +78,11 @@ def test_large_planes(shape):
     check_against_reference("lcn", dict(kernel_shape=5), shape)
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 101, 131), (1, 7, 128, 128), (3, 6, 1, 4097)])
+def test_response_norm_on_planes_in_pieces(shape):
+    check_against_reference("lrn", dict(size=5, alpha=0.2), shape)
+
+
 @each_case
 @pytest.mark.parametrize("shape", [(1, 1, 1, 1), (40, 3, 1, 1)])
 def test_maps_of_one_pixel(method, options, shape):

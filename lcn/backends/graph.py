@@ -49,8 +49,10 @@ class GraphBackend(Backend):
         return x.astype(float_type(x.dtype, self.library.config.floatX).name)
 
     def normalize(self, x: Tensor, settings: Settings, fused: bool) -> Tensor:
-        x = self.as_float(x)
-        node = Normalize(settings)
+        floats = self.as_float(x)
+        # The kernels read bytes faster than the library casts them.
+        x, converts_to = (x, floats.dtype) if x.dtype == "uint8" else (floats, None)
+        node = Normalize(settings, converts_to)
         return self.run(node, x) if fused else node.plain(self, x)
 
     def window_sum(self, term: Term, taps: NDArray[Any], axis: int, *arrays: Tensor) -> Tensor:
@@ -85,7 +87,9 @@ class KernelOp:
         outputs[0][0] = self.node.compute(*inputs)
 
     def typed(self, backend: GraphBackend, inputs: Any) -> tuple[list[Tensor], str, Shape]:
-        """The inputs in one float type, that type, and the output's static shape."""
-        dtype = backend.as_float(inputs[0]).dtype
-        tensors = [backend.as_tensor(a).astype(dtype) for a in inputs]
+        """The inputs as the node takes them, and the output's type and static shape."""
+        tensors, dtype = list(map(backend.as_tensor, inputs)), self.node.converts_to
+        if dtype is None:
+            dtype = backend.as_float(tensors[0]).dtype
+            tensors = [a.astype(dtype) for a in tensors]
         return tensors, dtype, self.node.output_shape(*map(backend.static_shape, tensors))

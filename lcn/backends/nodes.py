@@ -1,7 +1,7 @@
 """The kernels as graph nodes, in terms that Theano and PyTensor share.
 
-Each library has a single Op, which holds one of these. A node has one output, and inputs of one
-float type.
+Each library has a single Op, which holds one of these. A node has one output, and inputs of its
+float type unless it converts them itself.
 """
 
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ Shape = tuple[int | None, ...]
 @dataclass(frozen=True)
 class Node:
     settings: Any
+    # The output's type, if the node takes inputs of another.
+    converts_to: str | None = None
 
     # The input whose shape the output has. If None, `output_shape` gives it.
     like: ClassVar[Any] = None
@@ -65,13 +67,18 @@ class Normalize(Node):
     like = 0
 
     def compute(self, *arrays: Array) -> Array:
-        return kernels.normalize(self.settings, arrays[0], arrays[0].dtype)
+        (x,) = arrays
+        return kernels.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype))
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        return formulas.normalize(backend, inputs[0], self.settings)
+        (x,) = inputs
+        return formulas.normalize(backend, x.astype(self.converts_to or x.dtype), self.settings)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        return [backend.run(NormalizeGradient(self.settings), *inputs, g)]
+        (x,) = inputs
+        return [
+            backend.run(NormalizeGradient(self.settings), x.astype(self.converts_to or x.dtype), g)
+        ]
 
 
 class NormalizeGradient(Node):
