@@ -56,8 +56,9 @@ def beyond_32_bits() -> None:
         end = np.s_[-2:, :, -300:, -300:]
         x[end] = np.random.default_rng(0).random(x[end].shape)
         for method in lcn.METHODS if len(x) > 1 else ["lcn", "standardize"]:
+            found = lcn.normalize(x, method)[end].copy()
+            # So little of the single plane varies that its c is below the threshold.
             options = {} if len(x) > 1 else {"floor": None}
-            found = lcn.normalize(x, method, **options)[end].copy()
             expected = lcn.normalize(x[-2:, :, -400:, -400:], method, **options)[end]
             print(
                 f"{method}, {x.size:,} values as {shape}: error {abs(found - expected).max():.1g}"
