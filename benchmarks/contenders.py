@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import peers
 from cases import Case
-from timing import best_seconds
+from timing import best_seconds, settle_allocator
 
 Forms = Iterator[tuple[str, Callable[[], Any]]]
 
@@ -308,9 +308,7 @@ def fastest_form(name: str, case: Case, expected: list[Any], leader: float) -> A
 
 
 def main() -> None:
-    # glibc keeps more freed memory once it has seen a large block. Start everyone in that state,
-    # which long jobs reach, so that page faults do not depend on the order of the cases.
-    np.empty(31 << 20, "uint8")
+    settle_allocator()
     for line in sys.stdin:
         fields, expected, leader = json.loads(line)
         found = fastest_form(sys.argv[1], Case(*fields), expected, leader)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from report import table
-from timing import best_seconds
+from timing import best_seconds, settle_allocator
 
 import lcn
 
@@ -86,6 +86,7 @@ def calls(contender: str, layer: Layer) -> list[Callable[[], list[Any]]]:
 
 
 def measure(contender: str) -> None:
+    settle_allocator()
     found = []
     for layer in LAYERS.values():
         for call in calls(contender, layer):

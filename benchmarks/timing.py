@@ -4,6 +4,16 @@ import math
 import time
 from collections.abc import Callable
 
+import numpy as np
+
+
+def settle_allocator() -> None:
+    """glibc keeps more freed memory once it has seen a large block, as it has in any long job.
+
+    Starting in that state keeps page faults from depending on the order of the cases.
+    """
+    np.empty(31 << 20, "uint8")
+
 
 def best_seconds(
     call: Callable[[], object], budget: float = 0.2, give_up: float = math.inf
