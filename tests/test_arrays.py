@@ -90,6 +90,19 @@ def test_lrn_power_over_many_octaves(beta, dtype, rtol):
     assert_allclose(lcn.local_response_norm(x, **options), reference.lrn(x, **options), rtol=rtol)
 
 
+@pytest.mark.parametrize(("dtype", "largest"), [("float32", 1e19), ("float64", 1e150)])
+def test_lrn_default_power_is_right_to_the_last_digits(dtype, largest):
+    x = np.geomspace(1e-12, largest, 7000).astype(dtype).reshape(1, 1, 70, 100)
+    options = dict(size=1, alpha=1.0, k=1e-30)
+    expected = reference.lrn(x.astype("float64"), **options)
+    assert_allclose(lcn.local_response_norm(x, **options), expected, rtol=4 * np.finfo(dtype).eps)
+
+
+def test_lrn_gives_zero_beside_infinity_as_the_formula_does():
+    x = np.array([1, np.inf], "float32").reshape(1, 2, 1, 1)
+    assert lcn.local_response_norm(x)[0, 0] == 0
+
+
 def test_lrn_matches_pytorch(rng):
     torch = pytest.importorskip("torch")
     x = 50 * rng.standard_normal((2, 7, 5, 6))

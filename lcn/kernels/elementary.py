@@ -8,12 +8,14 @@ from numpy.typing import NDArray
 
 from lcn.kernels.jit import frozen, inline, kernel
 from lcn.kernels.simd import (
+    AVX512,
     REGISTER_BYTES,
     ROWS,
     exponent,
     full,
     reciprocal,
     rint,
+    rough_inverse_root,
     sqrt,
     two_to,
     where,
@@ -40,11 +42,25 @@ def _exp2(power: Any) -> tuple[Any, Any]:
 
 
 @inline
+def _to_minus_three_quarters(base: Any) -> Any:
+    if not AVX512:
+        root = sqrt(base)
+        return reciprocal(root * sqrt(root))
+    # Correcting a rough fourth root once is much shorter than correcting each of those steps.
+    rough = rough_inverse_root(base * rough_inverse_root(base))
+    square = rough * rough
+    error = 1 - base * square * square
+    series = full(base, 1)  # The binomial series of (1 - error) ** -0.75.
+    for n in range(4 if _is_double(base) else 2, 0, -1):
+        series = 1 + series * (error * (1 - 0.25 / n))
+    return where(base >= math.inf, 0, square * rough * series)
+
+
+@inline
 def inverse_power(base: Any, beta: float) -> Any:
     """``base ** -beta`` for positive ``base``."""
     if beta == 0.75:  # Nearly every network's choice.
-        root = sqrt(base)
-        return reciprocal(root * sqrt(root))
+        return _to_minus_three_quarters(base)
 
     octave = exponent(base * math.sqrt(2))
     mantissa = base * two_to(0 - octave)

@@ -13,7 +13,7 @@ from lcn.kernels.elementary import inverse_power
 from lcn.kernels.jit import frozen, inline, kernel, part
 from lcn.kernels.simd import REGISTER_BYTES, ROWS, full, width_of
 from lcn.kernels.threads import Counter, claimed, share
-from lcn.kernels.views import prefetch, view_of
+from lcn.kernels.views import copy_few, prefetch, view_of
 from lcn.settings import Response
 
 Array = NDArray[Any]
@@ -42,6 +42,13 @@ def _locate(cut: _Cut, piece: int, i: int) -> tuple[int, int]:
 
 
 @inline
+def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
+    width = width_of(source)
+    for j in range(0, count, width):
+        copy_few(view_of(target, 0), to + j, view_of(source, 0), start + j, min(count - j, width))
+
+
+@inline
 def _read(run: Array, start: int, spare: Array) -> Any:
     """The block of consecutive values from ``start`` on, with zeros beyond the ends of the run."""
     if 0 <= start <= run.size - spare.size:
@@ -53,8 +60,8 @@ def _read(run: Array, start: int, spare: Array) -> Any:
 @part
 def _read_across_end(run: Array, start: int, spare: Array) -> None:
     view_of(spare, 0)[0] = full(spare, 0)
-    for j in range(max(-start, 0), min(run.size - start, spare.size)):
-        spare[j] = run[start + j]
+    first = max(-start, 0)
+    _copy(spare, first, run, start + first, min(run.size - start, spare.size) - first)
 
 
 @inline
@@ -63,8 +70,7 @@ def _write(run: Array, start: int, end: int, block: Any, spare: Array) -> None:
         view_of(run, start)[0] = block
     else:
         view_of(spare, 0)[0] = block
-        for j in range(end - start):
-            run[start + j] = spare[j]
+        _copy(run, start, spare, 0, end - start)
 
 
 @inline
@@ -78,10 +84,14 @@ def _sum_over_maps(
     run: Array, start: int, pitch: int, radius: int, squared: bool, spare: Array
 ) -> Any:
     sums, neighbour = full(run, 0), start - radius * pitch
-    while neighbour <= -spare.size:
-        neighbour += pitch
-    while neighbour < min(start + radius * pitch + 1, run.size):
-        values = _read(run, neighbour, spare)
+    end = start + radius * pitch + 1
+    inside = neighbour >= 0 and end + spare.size <= run.size  # Then no read needs a check.
+    if not inside:
+        end = min(end, run.size)
+        while neighbour <= -spare.size:
+            neighbour += pitch
+    while neighbour < end:
+        values = view_of(run, neighbour)[0] if inside else _read(run, neighbour, spare)
         sums += values * values if squared else values
         neighbour += pitch
     return sums

@@ -192,6 +192,16 @@ def reciprocal(typing: Any, block: Any) -> Any:
 
 
 @intrinsic
+def rough_inverse_root(typing: Any, block: Any) -> Any:
+    """Good to 14 bits, on AVX-512."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _estimate(builder, "rsqrt", block, *arguments)
+
+    return block(block), lower
+
+
+@intrinsic
 def rint(typing: Any, block: Any) -> Any:
     return block(block), lambda _, builder, __, arguments: _elementwise(builder, "rint", *arguments)
 
