@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import peers
 from cases import Case
-from timing import best_seconds, settle_allocator
+from timing import best_seconds
 
 Forms = Iterator[tuple[str, Callable[[], Any]]]
 
@@ -308,7 +308,6 @@ def fastest_form(name: str, case: Case, expected: list[Any], leader: float) -> A
 
 
 def main() -> None:
-    settle_allocator()
     for line in sys.stdin:
         fields, expected, leader = json.loads(line)
         found = fastest_form(sys.argv[1], Case(*fields), expected, leader)

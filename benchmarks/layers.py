@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from report import table
-from timing import best_seconds, settle_allocator
+from timing import FAIR_ENVIRONMENT, best_seconds
 
 import lcn
 
@@ -86,7 +86,6 @@ def calls(contender: str, layer: Layer) -> list[Callable[[], list[Any]]]:
 
 
 def measure(contender: str) -> None:
-    settle_allocator()
     found = []
     for layer in LAYERS.values():
         for call in calls(contender, layer):
@@ -106,7 +105,8 @@ def main() -> None:
     expected, times = None, {}
     for name in "PyTorch", "PyTorch compiled", "lcn Theano", "lcn PyTensor":
         if python := args.theano_python if "Theano" in name else sys.executable:
-            output = subprocess.check_output([python, __file__, "--contender", name], text=True)
+            command = [python, __file__, "--contender", name]
+            output = subprocess.check_output(command, env=FAIR_ENVIRONMENT, text=True)
             lengths, seconds = zip(*json.loads(output.splitlines()[-1]), strict=True)
             expected, times[name] = expected or lengths, np.reshape(seconds, (-1, 2))
             np.testing.assert_allclose(np.hstack(lengths), np.hstack(expected), 1e-3, err_msg=name)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from timing import best_seconds
+from timing import FAIR_ENVIRONMENT, best_seconds
 
 import lcn
 from lcn.recognition import Network, Stage
@@ -110,7 +110,8 @@ def main() -> None:
     expected, times = None, {}
     for name in CONTENDERS:
         if python := args.theano_python if "Theano" in name else sys.executable:
-            output = subprocess.check_output([python, __file__, "--contender", name], text=True)
+            command = [python, __file__, "--contender", name]
+            output = subprocess.check_output(command, env=FAIR_ENVIRONMENT, text=True)
             values, times[name] = json.loads(output.splitlines()[-1])
             expected = expected or values
             np.testing.assert_allclose(values, expected, atol=1e-3, err_msg=name)

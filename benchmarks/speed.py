@@ -13,6 +13,7 @@ import report
 from cases import Case
 from contenders import CONTENDERS, probe
 from report import Times
+from timing import FAIR_ENVIRONMENT
 
 import lcn
 
@@ -32,7 +33,9 @@ def expected_values(case: Case) -> list[list[float]]:
 
 def start(name: str, python: str) -> subprocess.Popen[str]:
     command = [python, str(Path(__file__).with_name("contenders.py")), name]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=FAIR_ENVIRONMENT, text=True
+    )
 
 
 def race(case: Case, processes: dict[str, subprocess.Popen[str]]) -> Times:

@@ -1,18 +1,16 @@
-"""The timer that all benchmarks use."""
+"""The timer that all benchmarks use, and the conditions that contenders run in."""
 
 import math
+import os
 import time
 from collections.abc import Callable
 
-import numpy as np
-
-
-def settle_allocator() -> None:
-    """glibc keeps more freed memory once it has seen a large block, as it has in any long job.
-
-    Starting in that state keeps page faults from depending on the order of the cases.
-    """
-    np.empty(31 << 20, "uint8")
+# NumPy asks for huge pages and the peers do not, so glibc's defaults would favour lcn on large
+# arrays, by several times. Contenders all get huge pages, and keep the memory that they free.
+FAIR_ENVIRONMENT = os.environ | {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0"
+    f":glibc.malloc.trim_threshold={4 << 30}"
+}
 
 
 def best_seconds(
