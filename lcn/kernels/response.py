@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from lcn.kernels.elementary import inverse_power
 from lcn.kernels.jit import frozen, inline, kernel, part
+from lcn.kernels.patches import copy_rectangle
 from lcn.kernels.simd import REGISTER_BYTES, ROWS, full, width_of
 from lcn.kernels.threads import Counter, claimed, share
-from lcn.kernels.views import copy_few, prefetch, view_of
+from lcn.kernels.views import prefetch, view_of
 from lcn.settings import Response
 
 Array = NDArray[Any]
@@ -42,13 +43,6 @@ def _locate(cut: _Cut, piece: int, i: int) -> tuple[int, int]:
 
 
 @inline
-def _copy(target: Array, to: int, source: Array, start: int, count: int) -> None:
-    width = width_of(source)
-    for j in range(0, count, width):
-        copy_few(view_of(target, 0), to + j, view_of(source, 0), start + j, min(count - j, width))
-
-
-@inline
 def _read(run: Array, start: int, spare: Array) -> Any:
     """The block of consecutive values from ``start`` on, with zeros beyond the ends of the run."""
     if 0 <= start <= run.size - spare.size:
@@ -61,7 +55,8 @@ def _read(run: Array, start: int, spare: Array) -> Any:
 def _read_across_end(run: Array, start: int, spare: Array) -> None:
     view_of(spare, 0)[0] = full(spare, 0)
     first = max(-start, 0)
-    _copy(spare, first, run, start + first, min(run.size - start, spare.size) - first)
+    count = min(run.size - start, spare.size) - first
+    copy_rectangle(view_of(spare, 0), first, 0, view_of(run, 0), start + first, 0, 1, count)
 
 
 @inline
@@ -70,7 +65,7 @@ def _write(run: Array, start: int, end: int, block: Any, spare: Array) -> None:
         view_of(run, start)[0] = block
     else:
         view_of(spare, 0)[0] = block
-        _copy(run, start, spare, 0, end - start)
+        copy_rectangle(view_of(run, 0), start, 0, view_of(spare, 0), 0, 0, 1, end - start)
 
 
 @inline
