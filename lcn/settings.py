@@ -57,9 +57,26 @@ class Convolution(NamedTuple):
     stride: tuple[int, int]
     padding: tuple[int, int]
     table: Table | None = None  # Only with stride 1 and no padding.
+    flip: bool = True  # False correlates.
 
 
 class Pooling(NamedTuple):
     shape: tuple[int, int]
     stride: tuple[int, int]
     mode: Literal["max", "mean"]
+    # Which of a pool's equal maxima get the gradient. "all" is Theano's pool_2d, which also
+    # passes over a NaN that is not a pool's first pixel.
+    ties: Literal["first", "all"] = "first"
+
+
+class Activation(NamedTuple):
+    function: Literal["tanh", "abs", "relu"]
+    slope_at_zero: float = 0.0  # Of abs and relu. Libraries and spellings differ on it.
+
+
+class Chain(NamedTuple):
+    """An activation, a normalization and a pooling in a row, of which any may be missing."""
+
+    activation: Activation | None
+    normalization: Settings | None
+    pooling: Pooling | None

@@ -1,16 +1,10 @@
-"""The kernels as graph nodes, in terms that Theano and PyTensor share.
+"""Convolution, pooling and activations, and their gradients."""
 
-Each library has a single Op, which holds one of these. A node has one output, and inputs of its
-float type unless it converts them itself.
-"""
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lcn import formulas, kernels
+from lcn.backends.nodes.base import Array, Node, Shape
 from lcn.formulas import Tensor
 from lcn.kernels import convolution, elementary, filter_bank, pooling
 from lcn.settings import Convolution
@@ -18,32 +12,6 @@ from lcn.windows import positions
 
 if TYPE_CHECKING:
     from lcn.backends.graph import GraphBackend
-
-Array = NDArray[Any]
-Shape = tuple[int | None, ...]
-
-
-@dataclass(frozen=True)
-class Node:
-    settings: Any
-    # The output's type, if the node takes inputs of another.
-    converts_to: str | None = None
-
-    # The input whose shape the output has. If None, `output_shape` gives it.
-    like: ClassVar[Any] = None
-
-    def compute(self, *arrays: Array) -> Array:
-        raise NotImplementedError
-
-    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        raise NotImplementedError
-
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        """The same result from the library's own operations."""
-        raise NotImplementedError
-
-    def output_shape(self, *shapes: Shape) -> Shape:
-        return shapes[self.like]
 
 
 def _plane(name: str, *axes: Any) -> list[int | None]:
@@ -61,40 +29,6 @@ def dense_filters(settings: Convolution, filters: Tensor) -> Tensor:
     in_maps, sources = settings.table
     reads = np.equal.outer(sources, np.arange(in_maps)).astype(filters.dtype)
     return (filters[:, :, None, :, :] * reads[..., None, None]).sum(axis=1)
-
-
-class Normalize(Node):
-    like = 0
-
-    def compute(self, *arrays: Array) -> Array:
-        (x,) = arrays
-        return kernels.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype))
-
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        return formulas.normalize(backend, x.astype(self.converts_to or x.dtype), self.settings)
-
-    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        (x,) = inputs
-        return [
-            backend.run(NormalizeGradient(self.settings), x.astype(self.converts_to or x.dtype), g)
-        ]
-
-
-class NormalizeGradient(Node):
-    like = 0
-
-    def compute(self, *arrays: Array) -> Array:
-        return kernels.normalize_gradient(self.settings, *arrays)
-
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        x, g = inputs
-        return backend.pull_back(formulas.normalize(backend, x, self.settings), x, g)
-
-    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        # One input may be computed from the other. Copies make the derivatives partial.
-        copies = [a.copy() for a in inputs]
-        return list(backend.pull_back(self.plain(backend, *copies), copies, g))
 
 
 class Convolve(Node):

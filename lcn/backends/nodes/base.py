@@ -1,0 +1,37 @@
+"""What every node supplies."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import NDArray
+
+from lcn.formulas import Tensor
+
+if TYPE_CHECKING:
+    from lcn.backends.graph import GraphBackend
+
+Array = NDArray[Any]
+Shape = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Node:
+    settings: Any
+    # The output's type, if the node takes inputs of another.
+    converts_to: str | None = None
+
+    # The input whose shape the output has. If None, `output_shape` gives it.
+    like: ClassVar[Any] = None
+
+    def compute(self, *arrays: Array) -> Array:
+        raise NotImplementedError
+
+    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
+        raise NotImplementedError
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        """The same result from the library's own operations."""
+        raise NotImplementedError
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return shapes[self.like]
