@@ -40,7 +40,7 @@ class Convolve(Node):
         return backend.convolve(inputs[0], filters, None, self.settings._replace(table=None))
 
     def output_shape(self, *shapes: Shape) -> Shape:
-        (x, filters), (stride, padding, _) = shapes, self.settings
+        (x, filters), (stride, padding) = shapes, self.settings[:2]
         return x[0], filters[0], *_plane("filter_shape", x[2:], filters[2:], stride, padding)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:

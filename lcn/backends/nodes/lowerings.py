@@ -1,0 +1,66 @@
+"""The nodes of `layers` in ``jax.lax``, for PyTensor's JAX mode."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from lcn.backends import nodes
+from lcn.formulas import Tensor
+from lcn.kernels import convolution, pooling
+from lcn.settings import Convolution, Pooling
+
+
+def pull_back(function: Callable[[Tensor], Tensor], x: Tensor, g: Tensor) -> Tensor:
+    return jax.vjp(function, x)[1](g)[0]
+
+
+def convolve(settings: Convolution, x: Tensor, filters: Tensor) -> Tensor:
+    convolution.output_shape(settings, x, filters)  # For its errors.
+    return lax.conv_general_dilated(
+        x,
+        nodes.dense_filters(settings, filters)[:, :, ::-1, ::-1],
+        settings.stride,
+        [(size, size) for size in settings.padding],
+        precision=lax.Precision.HIGHEST,  # A GPU's default, TF32, keeps three digits.
+    )
+
+
+def input_gradient(settings: Convolution, x: Tensor, filters: Tensor, g: Tensor) -> Tensor:
+    return pull_back(lambda a: convolve(settings, a, filters), x, g)
+
+
+def filter_gradient(settings: Convolution, x: Tensor, filters: Tensor, g: Tensor) -> Tensor:
+    return pull_back(lambda a: convolve(settings, x, a), filters, g)
+
+
+def _reduce(settings: Pooling, x: Tensor) -> Tensor:
+    pooling.output_shape(settings, x)  # For its errors.
+    window = (1, 1, *settings.shape), (1, 1, *settings.stride), "VALID"
+    if settings.mode == "max":
+        return lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, *window)
+    return lax.reduce_window(x, np.array(0, x.dtype), lax.add, *window) / math.prod(settings.shape)
+
+
+def pool(settings: Pooling, x: Tensor, values: Tensor) -> Tensor:
+    if values is x:
+        return _reduce(settings, x)
+    return pull_back(functools.partial(unpool, settings, x), _reduce(settings, x), values)
+
+
+def unpool(settings: Pooling, x: Tensor, values: Tensor) -> Tensor:
+    return pull_back(functools.partial(_reduce, settings), x, values)
+
+
+LAYERS: dict[type, Callable[..., Tensor]] = {
+    nodes.Convolve: convolve,
+    nodes.InputGradient: input_gradient,
+    nodes.FilterGradient: filter_gradient,
+    nodes.Pool: pool,
+    nodes.Unpool: unpool,
+    nodes.Tanh: lambda settings, x: jnp.tanh(x),
+}
