@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from lcn import checks
+from lcn.backends import cuda
 
 _INSTALL = {
     "theano": "Theano needs Python 3.10 or 3.11. In lcn's checkout, run: pip install '.[theano]'",
@@ -24,6 +25,8 @@ _DEVICE_NAMES = {
 
 def load_backend(name: str | None = None, device: str | None = None) -> Any:
     """Configure and import Theano or PyTensor, and return the module.
+
+    Theano also gets the repairs that `scan` and test values need on today's Python and SciPy.
 
     Parameters
     ----------
@@ -64,33 +67,60 @@ def describe_backend(library: Any) -> str:
     return f"{library.__name__} {library.__version__} on {device}"
 
 
-def _theano_blas_is_set() -> bool:
+def _theano_settings() -> dict[str, str]:
+    """What the user has set in Theano's files and flags, which it reads only when imported."""
     files = os.environ.get("THEANORC", os.pathsep.join(["~/.theanorc", "~/.theanorc.txt"]))
-    config = configparser.RawConfigParser()
+    config = configparser.RawConfigParser(strict=False)
     config.read(map(os.path.expanduser, files.split(os.pathsep)))
-    flags = os.environ.get("THEANO_FLAGS", "")
-    return "blas.ldflags" in flags or config.has_option("blas", "ldflags")
+    settings = {
+        f"{section}.{option}".removeprefix("global."): value
+        for section in config.sections()
+        for option, value in config.items(section)
+    }
+    return settings | dict(re.findall(r"([\w.]+)=([^,]*)", os.environ.get("THEANO_FLAGS", "")))
+
+
+def _set_theano_flags(device: str | None) -> None:
+    settings, flags = _theano_settings(), [os.environ.get("THEANO_FLAGS")]
+    if "blas.ldflags" not in settings:
+        # Theano's own search for BLAS fails on PyPI's NumPy. Left empty, it calls NumPy's.
+        flags.append("blas.ldflags=")
+    if device:
+        flags.append(f"device={device}")
+    on_cuda = (device or settings.get("device", "cpu")).startswith("cuda")
+    chose_cudnn = settings.keys() & {"dnn.enabled", "dnn.base_path", "dnn.library_path"}
+    if on_cuda and not chose_cudnn and not cuda.has_cudnn_for_theano():
+        flags.append("dnn.enabled=False")
+    os.environ["THEANO_FLAGS"] = ",".join(filter(None, flags))
+
+
+def _why_no_device(device: str) -> str:
+    if not importlib.util.find_spec("pygpu"):
+        return "It needs pygpu, on Python 3.10: conda install -c conda-forge pygpu. "
+    if device.startswith("cuda") and (cures := cuda.cures()):
+        return "\n".join(["It cannot open CUDA's libraries.", *cures, ""])
+    return "Its log above has the cause. Check that the device exists and its driver is installed. "
 
 
 def _load_theano(device: str | None) -> Any:
     if "theano" not in sys.modules:
-        # Theano's own search for BLAS fails on PyPI's NumPy. Left empty, it calls NumPy's.
-        blas = [] if _theano_blas_is_set() else ["blas.ldflags="]
-        flags = [os.environ.get("THEANO_FLAGS"), *blas, device and f"device={device}"]
-        os.environ["THEANO_FLAGS"] = ",".join(filter(None, flags))
+        _set_theano_flags(device)
     import theano
 
+    from lcn.backends import theano_repairs
+    from lcn.backends.theano import on_device  # Importing it registers lcn's rewrites.
+
+    theano_repairs.apply()
     device = device or theano.config.device
     if theano.config.device != device:
         raise RuntimeError(
             f"Theano was already imported with device={theano.config.device}, which it cannot "
             f"change to {device}. Call load_backend before anything imports theano."
         )
-    if device != "cpu" and not importlib.import_module("lcn.backends.theano").on_device():
+    if device != "cpu" and not on_device():
         raise RuntimeError(
-            f"Theano could not start device {device!r}; its log above has the cause. It needs "
-            "pygpu (conda install -c conda-forge pygpu) and the device's driver. "
-            "To run without them, use device='cpu'."
+            f"Theano could not start device {device!r}. {_why_no_device(device)}"
+            "To run without it, use device='cpu'."
         )
     return theano
 
