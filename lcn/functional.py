@@ -45,7 +45,7 @@ def _local(
 ) -> Local:
     return Local(
         window=Window.checked(kernel_shape, sigma),
-        renormalize=checks.choice("border", border, ("zero", "renormalize")) == "renormalize",
+        border=checks.choice("border", border, ("zero", "renormalize")),
         across_maps=checks.flag("across_maps", across_maps),
         threshold=checks.positive("threshold", threshold),
         mean_floor=checks.choice("floor", floor, ("mean", None)) == "mean",

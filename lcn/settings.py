@@ -3,16 +3,14 @@
 Pickled graphs hold these tuples, so a new field goes last and has a default.
 """
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from lcn.windows import Window
+from lcn.windows import Border, Window
 
 
-class Local(NamedTuple):
-    """``v / max(s, c, threshold)``, with ``v`` and ``s`` taken over a window."""
-
+class _LocalFields(NamedTuple):
     window: Window
-    renormalize: bool
+    border: Border
     across_maps: bool
     # Whether v is x less its local mean, or x itself.
     centre: bool
@@ -22,6 +20,24 @@ class Local(NamedTuple):
     mean_floor: bool = False
     # Whether s is the length of the patch rather than its root mean square.
     patch_length: bool = False
+    epsilon: float = 0.0
+    # "mean" is M(x), and "deviation" is s before any floor. Each has the shape of x.
+    output: Literal["normalized", "mean", "deviation"] = "normalized"
+
+
+class Local(_LocalFields):
+    """``v / (max(s, c, threshold) + epsilon)``, with ``v`` and ``s`` taken over a window."""
+
+    __slots__ = ()
+
+    def __new__(cls, window: Window, border: Border | bool, *rest: Any, **named: Any) -> "Local":
+        if isinstance(border, bool):  # Pickles may hold whether it renormalizes.
+            border = "renormalize" if border else "zero"
+        return super().__new__(cls, Window(*window), border, *rest, **named)
+
+    @property
+    def renormalize(self) -> bool:
+        return self.border == "renormalize"
 
 
 class Response(NamedTuple):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from lcn.formulas import Tensor
-from lcn.settings import Settings
+from lcn.settings import Local, Settings
+from lcn.windows import REPEATING
 
 
 def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
@@ -20,6 +21,16 @@ def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
     return np.dtype(default)
 
 
+def kernel_cannot_serve(settings: Settings, mask: Tensor | None) -> bool:
+    return isinstance(settings, Local) and (
+        mask is not None
+        or len(settings.window.sizes) != 2
+        or settings.border in REPEATING
+        or settings.epsilon != 0
+        or settings.output != "normalized"
+    )
+
+
 class Backend(ABC):
     # Symbolic inputs are never refused for their sizes.
     symbolic = False
@@ -29,8 +40,14 @@ class Backend(ABC):
         """The library's own tensor type."""
 
     @abstractmethod
-    def normalize(self, x: Tensor, settings: Settings, fused: bool) -> Tensor:
-        """Normalize (samples, maps, rows, columns) of any real type."""
+    def normalize(
+        self, x: Tensor, settings: Settings, fused: bool, mask: Tensor | None = None
+    ) -> Tensor:
+        """Normalize (samples, maps, one to three window axes) of any real type.
+
+        LRN and GCN get four axes and no mask. A mask is boolean, has as many axes as ``x`` and
+        broadcasts to it.
+        """
 
     def map_samples(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """Apply a function that needs whole samples, and keeps their shape and type."""

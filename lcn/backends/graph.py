@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.backends.base import Backend, float_type
+from lcn.backends.base import Backend, float_type, kernel_cannot_serve
 from lcn.backends.nodes import Node, Normalize, Shape
-from lcn.formulas import Tensor, Term
+from lcn.formulas import Taps, Tensor, Term
 from lcn.settings import Convolution, Pooling, Settings
+from lcn.windows import REPEATING, Border, source_of
 
 
 class GraphBackend(Backend):
@@ -26,8 +27,15 @@ class GraphBackend(Backend):
         """The sizes that are known while the graph is built."""
 
     @abstractmethod
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
-        """Run each row of ``filters`` along an axis, with zeros outside, and stack the results."""
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
+        """Run each row of ``filters`` along an axis, and stack the results.
+
+        If ``a`` is not already ``padded`` by their radius, they see zeros outside.
+        """
+
+    @abstractmethod
+    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
+        """``stack``, known to hold arrays in the shape of ``a``."""
 
     @abstractmethod
     def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
@@ -48,23 +56,53 @@ class GraphBackend(Backend):
         x = self.as_tensor(x)
         return x.astype(float_type(x.dtype, self.library.config.floatX).name)
 
-    def normalize(self, x: Tensor, settings: Settings, fused: bool) -> Tensor:
+    def normalize(
+        self, x: Tensor, settings: Settings, fused: bool, mask: Tensor | None = None
+    ) -> Tensor:
         floats = self.as_float(x)
         # The kernels read bytes faster than the library casts them.
         x, converts_to = (x, floats.dtype) if x.dtype == "uint8" else (floats, None)
-        node = Normalize(settings, converts_to)
-        return self.run(node, x) if fused else node.plain(self, x)
+        node, inputs = Normalize(settings, converts_to), [x] if mask is None else [x, mask]
+        if fused and not kernel_cannot_serve(settings, mask):
+            return self.run(node, *inputs)
+        return node.plain(self, *inputs)
 
-    def window_sum(self, term: Term, taps: NDArray[Any], axis: int, *arrays: Tensor) -> Tensor:
-        # One stacked tensor, not a term for each tap: the rewriters are slow on large graphs.
-        neighbours = np.eye(len(taps), dtype=taps.dtype)
-        differences = neighbours[len(taps) // 2] - neighbours
-        return self.weighted_sum(
-            term(*(self.correlate(a, differences, axis) for a in arrays)), taps
+    def constant(self, value: Any, like: Tensor) -> Tensor:
+        return np.asarray(value, like.dtype)
+
+    def largest(self, like: Tensor) -> float:
+        return float(np.finfo(like.dtype).max)
+
+    def ones_along(self, like: Tensor, axis: int) -> Tensor:
+        size = 1 if like.broadcastable[axis] else like.shape[axis]
+        line = self.xp.ones((size,), like.dtype)
+        return line.dimshuffle([0 if i == axis else "x" for i in range(like.ndim)])
+
+    def _filtered(self, a: Tensor, filters: Taps, axis: int, border: Border) -> Tensor:
+        filters = self.constant(filters, a)
+        radius, size = filters.shape[1] // 2, a.shape[axis]
+        if border not in REPEATING or not radius:
+            return self.stack_of(a, self.correlate(a, filters, axis, padded=False))
+        before, after = (
+            a.take(
+                source_of(self.xp, start + self.as_tensor(np.arange(radius)), size, border), axis
+            )
+            for start in (-radius, size)
         )
+        longer = self.xp.concatenate([before, a, after], axis)
+        return self.stack_of(a, self.correlate(longer, filters, axis, padded=True))
 
-    def blur(self, a: Tensor, taps: NDArray[Any], axis: int) -> Tensor:
-        return self.correlate(a, taps[None], axis).dimshuffle(1, 2, 3, 4)
+    def blur(self, a: Tensor, taps: Taps, axis: int, border: Border) -> Tensor:
+        return self._filtered(a, taps[None], axis, border).dimshuffle(*range(1, a.ndim + 1))
+
+    def window_sum(
+        self, term: Term, taps: Taps, axis: int, border: Border, *arrays: Tensor
+    ) -> Tensor:
+        # One stacked tensor, not a term for each tap: the rewriters are slow on large graphs.
+        neighbours = np.eye(len(taps))
+        differences = neighbours[len(taps) // 2] - neighbours
+        stack = term(*(self._filtered(a, differences, axis, border) for a in arrays))
+        return self.weighted_sum(stack, self.constant(taps, stack))
 
     def pull_back(self, output: Tensor, inputs: Any, gradient: Tensor) -> Any:
         return self.library.grad(
@@ -91,5 +129,6 @@ class KernelOp:
         tensors, dtype = list(map(backend.as_tensor, inputs)), self.node.converts_to
         if dtype is None:
             dtype = backend.as_float(tensors[0]).dtype
-            tensors = [a.astype(dtype) for a in tensors]
+            floats = slice(self.node.float_inputs)
+            tensors[floats] = [a.astype(dtype) for a in tensors[floats]]
         return tensors, dtype, self.node.output_shape(*map(backend.static_shape, tensors))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn import formulas, kernels
-from lcn.backends.base import Backend, float_type
+from lcn.backends.base import Backend, float_type, kernel_cannot_serve
 from lcn.backends.eager import EagerOperations
 from lcn.settings import Settings
 
@@ -20,12 +20,16 @@ class NumPyBackend(Backend):
             )
         return np.asarray(x)
 
-    def normalize(self, x: NDArray[Any], settings: Settings, fused: bool) -> NDArray[Any]:
+    def normalize(
+        self, x: NDArray[Any], settings: Settings, fused: bool, mask: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
         dtype = float_type(x.dtype)
-        if fused or x.size == 0:
-            return kernels.normalize(settings, x, dtype)
+        if x.size == 0:
+            return np.empty(x.shape, dtype)
+        if fused and not kernel_cannot_serve(settings, mask):
+            return kernels.normalize(settings, x, dtype, *([] if mask is None else [mask]))
         x = np.asarray(x, dtype, order="C")
-        return np.asarray(formulas.normalize(EagerOperations(np), x, settings))
+        return np.asarray(formulas.normalize(EagerOperations(np), x, settings, mask))
 
 
 BACKEND = NumPyBackend()

@@ -69,17 +69,21 @@ class PyTensorBackend(GraphBackend):
         return tuple(x.type.shape)
 
     def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
-        return (stack * weights.reshape(-1, 1, 1, 1, 1)).sum(axis=0)
+        return (stack * weights.reshape(-1, *[1] * (stack.ndim - 1))).sum(axis=0)
 
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
         count, size = filters.shape
         # One node for all taps: Numba takes minutes over a graph with a slice for each.
-        flipped = filters[:, ::-1].reshape(count, 1, 1, 1, size).copy()
+        flipped = filters[:, ::-1].reshape(count, *[1] * (a.ndim - 1), size).copy()
         full = convolve1d(pt.moveaxis(a, axis, -1)[None], flipped, mode="full")
-        stacked = pt.moveaxis(full[..., size // 2 : -(size // 2) or None], -1, axis + 1)
+        extra = size - 1 if padded else size // 2
+        return pt.moveaxis(full[..., extra : -extra or None], -1, axis + 1)
+
+    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
         # JAX needs concrete sizes, and those that PyTensor infers for a slice are not.
         known = zip(a.type.shape, a.shape, strict=True)
-        return pt.specify_shape(stacked, (count, *(fixed or found for fixed, found in known)))
+        sizes = (fixed or found for fixed, found in known)
+        return pt.specify_shape(stack, (stack.type.shape[0], *sizes))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution

@@ -1,5 +1,6 @@
 """Theano: the fused Op on the CPU, and Theano's own operations everywhere else."""
 
+import math
 import sys
 from typing import Any
 
@@ -66,31 +67,33 @@ class TheanoBackend(GraphBackend):
 
     def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
         # Not `sum`, which on OpenCL starts a whole work group for each output.
-        sizes = [stack.shape[i] for i in range(1, 5)]
+        sizes = [stack.shape[i] for i in range(1, stack.ndim)]
         summed = conv2d(
-            stack.reshape((1, len(weights), sizes[0] * sizes[1] * sizes[2], sizes[3])),
+            stack.reshape((1, len(weights), math.prod(sizes[:-1]), sizes[-1])),
             T.constant(weights.reshape(1, -1, 1, 1)),
             filter_flip=False,
         )
         return T.patternbroadcast(summed.reshape(sizes), stack.broadcastable[1:])
 
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int) -> Tensor:
+    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
         count, size = filters.shape
-        order = [*(i for i in range(4) if i != axis), axis]
+        order = [*(i for i in range(a.ndim) if i != axis), axis]
         moved = a.dimshuffle(order)
-        samples, first, second, length = sizes = [moved.shape[i] for i in range(4)]
+        *others, length = (moved.shape[i] for i in range(a.ndim))
         filtered = conv2d(
             # One tall image: a device launches kernels for each sample of a batch in turn.
-            moved.reshape((1, 1, samples * first * second, length)),
+            moved.reshape((1, 1, math.prod(others), length)),
             T.constant(filters[:, None, None, :]),
             input_shape=(1, 1, None, None),
             filter_shape=(count, 1, 1, size),
-            border_mode="half",
+            border_mode="valid" if padded else "half",
             filter_flip=False,
         )
-        stacked = filtered.reshape((count, *sizes))
-        stacked = stacked.dimshuffle(0, *(1 + order.index(i) for i in range(4)))
-        return T.patternbroadcast(stacked, (count == 1, *a.broadcastable))
+        stacked = filtered.reshape((count, *others, length - (size - 1) if padded else length))
+        return stacked.dimshuffle(0, *(1 + order.index(i) for i in range(a.ndim)))
+
+    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
+        return T.patternbroadcast(stack, (stack.broadcastable[0], *a.broadcastable))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution

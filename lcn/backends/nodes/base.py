@@ -22,6 +22,8 @@ class Node:
 
     # The input whose shape the output has. If None, `output_shape` gives it.
     like: ClassVar[Any] = None
+    # How many inputs have the node's float type, if not all.
+    float_inputs: ClassVar[int | None] = None
 
     def compute(self, *arrays: Array) -> Array:
         raise NotImplementedError

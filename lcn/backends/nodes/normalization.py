@@ -1,6 +1,6 @@
 """A normalization and its gradient."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,35 +12,47 @@ if TYPE_CHECKING:
     from lcn.backends.graph import GraphBackend
 
 
-class Normalize(Node):
+class _Normalization(Node):
+    """After the float inputs comes the mask, if there is one."""
+
     like = 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Pickle's protocols 0 and 1 build tuples without the constructors that migrate them.
+        vars(self).update(state, settings=type(state["settings"])(*state["settings"]))
+
+
+class Normalize(_Normalization):
+    float_inputs = 1
 
     def compute(self, *arrays: Array) -> Array:
-        (x,) = arrays
-        return kernels.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype))
+        x, *mask = arrays
+        return kernels.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype), *mask)
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        (x,) = inputs
-        return formulas.normalize(backend, x.astype(self.converts_to or x.dtype), self.settings)
+        x, *mask = inputs
+        floats = x.astype(self.converts_to or x.dtype)
+        return formulas.normalize(backend, floats, self.settings, *mask)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        (x,) = inputs
-        return [
-            backend.run(NormalizeGradient(self.settings), x.astype(self.converts_to or x.dtype), g)
-        ]
+        x, *mask = inputs
+        floats = x.astype(self.converts_to or x.dtype)
+        gradient = backend.run(NormalizeGradient(self.settings), floats, g, *mask)
+        return [gradient, *(a.zeros_like(g.dtype) for a in mask)]
 
 
-class NormalizeGradient(Node):
-    like = 0
+class NormalizeGradient(_Normalization):
+    float_inputs = 2
 
     def compute(self, *arrays: Array) -> Array:
         return kernels.normalize_gradient(self.settings, *arrays)
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        x, g = inputs
-        return backend.pull_back(formulas.normalize(backend, x, self.settings), x, g)
+        x, g, *mask = inputs
+        return backend.pull_back(formulas.normalize(backend, x, self.settings, *mask), x, g)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         # One input may be computed from the other. Copies make the derivatives partial.
-        copies = [a.copy() for a in inputs]
-        return list(backend.pull_back(self.plain(backend, *copies), copies, g))
+        copies, mask = [a.copy() for a in inputs[:2]], inputs[2:]
+        gradients = backend.pull_back(self.plain(backend, *copies, *mask), copies, g)
+        return [*gradients, *(a.zeros_like(g.dtype) for a in mask)]
