@@ -13,6 +13,7 @@ from lcn.functional import (
     pinto_norm,
     subtractive_norm,
 )
+from lcn.kernels.runtime.threads import get_num_threads, set_num_threads
 from lcn.layers.conv import ConvLayer
 from lcn.layers.dense import DenseLayer, SoftmaxLayer
 from lcn.layers.filter_bank import FilterBankLayer, RectifyLayer
@@ -34,6 +35,7 @@ __all__ = [
     "describe_backend",
     "divisive_norm",
     "gaussian_filter",
+    "get_num_threads",
     "global_contrast_norm",
     "jarrett_norm",
     "load_backend",
@@ -42,5 +44,6 @@ __all__ = [
     "local_standardize",
     "normalize",
     "pinto_norm",
+    "set_num_threads",
     "subtractive_norm",
 ]

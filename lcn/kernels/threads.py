@@ -11,13 +11,13 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numba
 import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from lcn.kernels.jit import inline
+from lcn.kernels.runtime.threads import get_num_threads
 
 Counter = NDArray[np.int64]
 
@@ -108,7 +108,7 @@ def run_units(compiled: Callable[..., None], units: int, values: int, *arguments
 
 def share(work: Callable[[Counter], None], units: int, values: int) -> None:
     """Run ``work(counter)`` on as many threads as ``units`` of work over ``values`` deserve."""
-    threads = max(1, min(numba.config.NUMBA_NUM_THREADS, units, values // _VALUES_PER_THREAD))
+    threads = max(1, min(get_num_threads(), units, values // _VALUES_PER_THREAD))
     quota = 1 + units * _VALUES_PER_CALL // (1 + values)
     counter = np.array((0, units, threads, quota), np.int64)
 

@@ -1,0 +1,1 @@
+"""How kernels are compiled, put together and shared between threads."""
