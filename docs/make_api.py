@@ -23,6 +23,9 @@ def markdown(docstring: str) -> str:
     summary, *sections = re.split(r"\n\n(\w+)\n-+\n", docstring.replace("``", "`"))
     parts = [summary]
     for title, entries in zip(sections[::2], sections[1::2], strict=True):
+        if title == "Examples":
+            parts.append(f"```pycon\n{entries}\n```")
+            continue
         items = []
         for entry in re.split(r"\n(?=\S)", entries):
             heading, _, text = entry.partition("\n")

@@ -13,7 +13,21 @@ Option = TypeVar("Option")
 _INTEGERS, _NUMBERS = (int, numbers.Integral), (float, int, numbers.Real)
 
 
+def _unwrapped(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+
+
+def is_many(value: Any) -> bool:
+    """Whether ``value`` is a sequence, and not one number or a word."""
+    return isinstance(value, tuple | list | range) or getattr(value, "ndim", 0) > 0
+
+
+def one_or_many(value: Any, repeats: int = 1) -> tuple[Any, ...]:
+    return tuple(value) if is_many(value) else (value,) * repeats
+
+
 def integer(name: str, value: Any, minimum: int | None = 1) -> int:
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, _INTEGERS):
         raise TypeError(f"{name} must be an integer; got {value!r}.")
     if minimum is not None and value < minimum:
@@ -23,14 +37,14 @@ def integer(name: str, value: Any, minimum: int | None = 1) -> int:
 
 def pair(name: str, value: Any, minimum: int = 1) -> tuple[int, int]:
     """Read one integer, or a (rows, columns) pair of them."""
-    if isinstance(value, int) or np.ndim(value) == 0:
-        value = (value, value)
+    value = one_or_many(value, 2)
     if len(value) != 2:
         raise ValueError(f"{name} must be an integer or a (rows, columns) pair; got {value!r}.")
     return integer(name, value[0], minimum), integer(name, value[1], minimum)
 
 
 def number(name: str, value: Any, *, allow_infinity: bool = False) -> float:
+    value = _unwrapped(value)
     if isinstance(value, bool) or not isinstance(value, _NUMBERS):
         raise TypeError(f"{name} must be a number; got {value!r}.")
     if math.isnan(value) or (math.isinf(value) and not allow_infinity):
@@ -53,6 +67,7 @@ def positive(name: str, value: Any, *, allow_infinity: bool = False) -> float:
 
 
 def flag(name: str, value: Any) -> bool:
+    value = _unwrapped(value)
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False; got {value!r}.")
     return bool(value)

@@ -64,6 +64,22 @@ def mixes_maps(settings: Settings) -> bool:
     return not isinstance(settings, Local) or settings.across_maps
 
 
+def described(settings: Settings) -> str:
+    """The method and its window, for a printed graph."""
+    if not isinstance(settings, Local):
+        return f"lrn, size={settings.size}" if isinstance(settings, Response) else "gcn"
+    if settings.output != "normalized":
+        name = f"local {settings.output}"
+    elif settings.spread == "power":
+        name = ("jarrett" if settings.across_maps else "lcn") if settings.centre else "divisive"
+    elif settings.spread == "variance":
+        name = "pinto" if settings.patch_length else "standardize"
+    else:
+        name = "subtractive"
+    across = " across maps" * (settings.across_maps and name not in ("jarrett", "pinto"))
+    return f"{name}{across}, {settings.window}, border={settings.border}"
+
+
 class Table(NamedTuple):
     in_maps: int
     sources: tuple[tuple[int, ...], ...]  # The input maps that each output map reads.

@@ -42,7 +42,7 @@ def odd_size(name: str, size: int) -> int:
 
 
 def _for_each_axis(name: str, value: Any, axes: int) -> tuple[Any, ...]:
-    values = tuple(value) if np.ndim(value) else (value,) * axes
+    values = checks.one_or_many(value, axes)
     if len(values) != axes:
         raise ValueError(
             f"{name} must be one value, or one for each axis of the window, which has {axes}; "
@@ -122,7 +122,7 @@ class Window(_WindowFields):
     @classmethod
     def of_weights(cls, window: Any, axes: int) -> "Window":
         """The user's own weights: one line for all axes, or one for each."""
-        nested = np.iterable(window) and any(np.ndim(line) for line in window)
+        nested = checks.is_many(window) and any(map(checks.is_many, window))
         lines = list(window) if nested else [window] * axes
         if len(lines) != axes:
             raise ValueError(
@@ -168,15 +168,22 @@ def source_of(xp: Any, position: Any, size: Any, border: Border) -> Any:
     return xp.where(position < size, position, period - twice - position)
 
 
-def gaussian_filter(kernel_shape: KernelShape = 9, sigma: float = 2.0) -> NDArray[np.float64]:
+def gaussian_filter(
+    kernel_shape: KernelShape | None = None, sigma: Sigma | None = None
+) -> NDArray[np.float64]:
     """Return the window ``w[p, q] ∝ exp(-(p² + q²) / 2σ²)``, centred and summing to 1.
 
     Parameters
     ----------
-    kernel_shape : int or (int, int)
-        Odd size, or odd (rows, columns).
-    sigma : float
-        Standard deviation in pixels. ``math.inf`` gives the flat window.
+    kernel_shape, sigma : one value, or (rows, columns)
+        As for `local_contrast_norm`: 9 and 2 unless one of them is given.
+
+    Examples
+    --------
+    >>> lcn.gaussian_filter(3, sigma=0.85).round(2)
+    array([[0.06, 0.12, 0.06],
+           [0.12, 0.25, 0.12],
+           [0.06, 0.12, 0.06]])
     """
     return np.outer(*Window.checked(kernel_shape, sigma).taps())
 

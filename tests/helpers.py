@@ -3,16 +3,19 @@ import pytest
 import reference
 
 import lcn
+from lcn.backends import numpy
 
 METHODS = list(lcn.METHODS)
 WINDOWED = [method for method in METHODS if method not in ("lrn", "gcn")]
+MOMENTS = ["mean", "deviation"]
+BORDERS = ["renormalize", "zero", "reflect", "mirror", "nearest"]
 
 # Every method with its defaults, and every option at least once.
 CASES = [(method, {}) for method in METHODS] + [
-    ("lcn", dict(kernel_shape=(3, 5), sigma=1.0, border="renormalize", floor=None, threshold=0.5)),
-    ("subtractive", dict(kernel_shape=3, across_maps=True, border="renormalize")),
-    ("divisive", dict(kernel_shape=(1, 3), across_maps=True, border="renormalize")),
-    ("standardize", dict(kernel_shape=3, across_maps=True, border="renormalize")),
+    ("lcn", dict(kernel_shape=(3, 5), sigma=1.0, border="zero", floor=None, threshold=0.5)),
+    ("subtractive", dict(kernel_shape=3, across_maps=True)),
+    ("divisive", dict(kernel_shape=(1, 3), across_maps=True, border="zero")),
+    ("standardize", dict(kernel_shape=3, across_maps=True, border="zero")),
     ("lrn", dict(size=3, alpha=0.3, beta=0.6, k=1.0)),
     ("gcn", dict(scale=3.0, bias=2.0)),
 ]
@@ -21,21 +24,34 @@ each_case = pytest.mark.parametrize(
 )
 
 
+def normalize(x, method, **options):
+    """`lcn.normalize`, with the local moments as two more methods."""
+    if method in MOMENTS:
+        return lcn.local_moments(x, **options)[MOMENTS.index(method)]
+    return lcn.normalize(x, method, **options)
+
+
 def variable(library, dtype="float32", ndim=4):
     return library.tensor.TensorType(dtype, (False,) * ndim)("x")
 
 
 def op_names(function):
-    return [str(node.op) for node in function.maker.fgraph.toposort()]
+    """Ours without the settings that they print."""
+    names = [str(node.op) for node in function.maker.fgraph.toposort()]
+    return [name.partition("{")[0] if name.startswith("lcn.") else name for name in names]
 
 
 def kernel_gradient(method, x, g, **options):
     """The fused backward kernel, which only graphs reach through the public interface."""
     seen = []
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lcn.kernels, "normalize", lambda settings, a, _: seen.append(settings) or a)
-        lcn.normalize(x, method, channel_axis=1, **options)
-    return lcn.kernels.normalize_gradient(*seen, x, g)
+        patch.setattr(numpy, "normalize", lambda *a, fused: seen.extend(a) or a[1])
+        axes = {} if method in ("lrn", "gcn") else dict(axes=tuple(range(2, x.ndim)))
+        normalize(x, method, **{"channel_axis": 1, **axes, **options})
+    settings, mask = seen[-4], seen[-1]
+    if method == "mean":
+        settings = seen[0]
+    return lcn.kernels.normalize_gradient(settings, x, g, *([] if mask is None else [mask]))
 
 
 def assert_is_gradient(gradient, method, x, weights, rtol=1e-5, **options):

@@ -38,7 +38,7 @@ class Neighbourhood:
         kernel_shape=None,
         sigma=None,
         window=None,
-        border="zero",
+        border="renormalize",
         across_maps=False,
         mask=None,
         default=(9, 2.0),

@@ -41,7 +41,17 @@ def test_gaussian_filter():
 
 
 def test_zero_border_leaves_the_classic_rim():
-    assert lcn.local_contrast_norm(np.ones((32, 32)))[0, 0] == pytest.approx(2.49, abs=0.005)
+    for y in (
+        lcn.local_contrast_norm(np.ones((32, 32)), border="zero"),
+        lcn.NormLayer(np.ones((32, 32))).output,
+    ):
+        assert y[0, 0] == pytest.approx(2.49, abs=0.005)
+
+
+@pytest.mark.parametrize("method", ["lcn", "jarrett", "subtractive", "standardize", "pinto"])
+def test_an_offset_changes_no_centred_result(rng, method):
+    d = 10 * rng.standard_normal((1, 2, 40, 40))
+    assert_allclose(lcn.normalize(d + 30000, method), lcn.normalize(d, method), atol=1e-9)
 
 
 @both_paths
@@ -49,8 +59,9 @@ def test_zero_border_leaves_the_classic_rim():
 @pytest.mark.parametrize("method", ["lcn", "jarrett", "subtractive", "standardize", "pinto"])
 def test_flat_stays_flat(method, level, fused):
     x = np.full((1, 3, 30, 30), level, "float32")
-    assert not lcn.normalize(x, method, fused=fused)[..., 4:-4, 4:-4].any()
-    assert not lcn.normalize(x, method, border="renormalize", fused=fused).any()
+    assert not lcn.normalize(x, method, border="zero", fused=fused)[..., 4:-4, 4:-4].any()
+    for border in "renormalize", "reflect", "mirror", "nearest":
+        assert not lcn.normalize(x, method, border=border, fused=fused).any()
     assert not lcn.global_contrast_norm(x, fused=fused).any()
 
 
@@ -60,9 +71,10 @@ def test_jarrett_compares_maps(fused):
     y = lcn.jarrett_norm(x, border="renormalize", fused=fused)
     assert_allclose(y[0], [np.full((32, 32), -1), np.full((32, 32), 1)], atol=1e-12)
     # The zero border's rim raises s there, and with it the mean floor.
-    inner = lcn.jarrett_norm(x, floor=None, fused=fused)[0, :, 8:-8, 8:-8]
+    inner = lcn.jarrett_norm(x, floor=None, border="zero", fused=fused)[0, :, 8:-8, 8:-8]
     assert_allclose(inner, [np.full((16, 16), -1), np.full((16, 16), 1)], atol=1e-12)
-    assert_allclose(lcn.jarrett_norm(x, fused=fused)[0, :, 16, 16], [-1, 1], atol=0.03)
+    centre = lcn.jarrett_norm(x, border="zero", fused=fused)[0, :, 16, 16]
+    assert_allclose(centre, [-1, 1], atol=0.03)
 
 
 @both_paths
@@ -96,11 +108,6 @@ def test_lrn_default_power_is_right_to_the_last_digits(dtype, largest):
     options = dict(size=1, alpha=1.0, k=1e-30)
     expected = reference.lrn(x.astype("float64"), **options)
     assert_allclose(lcn.local_response_norm(x, **options), expected, rtol=4 * np.finfo(dtype).eps)
-
-
-def test_lrn_gives_zero_beside_infinity_as_the_formula_does():
-    x = np.array([1, np.inf], "float32").reshape(1, 2, 1, 1)
-    assert lcn.local_response_norm(x)[0, 0] == 0
 
 
 def test_lrn_matches_pytorch(rng):

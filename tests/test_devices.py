@@ -49,7 +49,7 @@ def assert_stays_on_device(library, function, *inputs):
 @pytest.mark.parametrize(("method", "options"), CASES[: len(METHODS) + 1])
 def test_normalization(on_device, rng, photos, method, options):
     x, g = variable(on_device), variable(on_device)
-    y = lcn.NormLayer(x, method=method, **options).output
+    y = lcn.normalize(x, method, **options)
     function = on_device.function([x, g], [y, on_device.grad(None, x, known_grads={y: g})])
     batches = rng.standard_normal((2, 3, 7, 12), "float32"), photos[..., :30, 80:].astype("float32")
     for batch in *batches, awkward_maps():

@@ -15,7 +15,7 @@ import lcn
 
 def value_and_gradient(library, dtype="float64", mode=None, **options):
     x, g = variable(library, dtype), variable(library, dtype)
-    y = lcn.NormLayer(x, **options).output
+    y = lcn.normalize(x, **options)
     return library.function([x, g], [y, library.grad((y * g).sum(), x)], mode=mode)
 
 
@@ -32,10 +32,12 @@ def test_fused_matches_reference_and_passes_verify_grad(library, rng, method, op
 def test_compiled_graph_runs_the_kernels(library, rng, monkeypatch):
     function = value_and_gradient(library, "float32")
     assert op_names(function).count("lcn.Normalize") == 1
-    calls, run = [], lcn.kernels.local._run
-    monkeypatch.setattr(lcn.kernels.local, "_run", lambda *a: calls.append(a[-1]) or run(*a))
+    calls = []
+    for name in "normalize", "normalize_gradient":
+        run = getattr(lcn.kernels, name)
+        monkeypatch.setattr(lcn.kernels, name, lambda *a, run=run: calls.append(run) or run(*a))
     function(*rng.standard_normal((2, 2, 3, 8, 8), "float32"))
-    assert {"forward" if g is None else "backward" for g in calls} == {"forward", "backward"}
+    assert {run.__name__ for run in calls} == {"normalize", "normalize_gradient"}
 
 
 def test_bytes_give_the_values_and_gradients_of_their_floats(library, rng):

@@ -10,6 +10,8 @@ from lcn.formulas import Tensor
 from lcn.settings import Local, Settings
 from lcn.windows import REPEATING
 
+Shape = tuple[int | None, ...]
+
 
 def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
     """The type in which values of ``dtype`` are computed and returned."""
@@ -18,7 +20,7 @@ def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
         raise TypeError(f"The input must hold real numbers; got dtype {given}.")
     if given.kind == "f" and given.itemsize in (4, 8):
         return given.newbyteorder("=")
-    return np.dtype(default)
+    return np.promote_types(default, np.float32)  # floatX may be float16.
 
 
 def kernel_cannot_serve(settings: Settings, mask: Tensor | None) -> bool:
@@ -32,12 +34,19 @@ def kernel_cannot_serve(settings: Settings, mask: Tensor | None) -> bool:
 
 
 class Backend(ABC):
-    # Symbolic inputs are never refused for their sizes.
+    # Whether a tensor is a variable of a graph, and holds no data.
     symbolic = False
 
     @abstractmethod
     def as_tensor(self, x: Any) -> Tensor:
         """The library's own tensor type."""
+
+    def static_shape(self, x: Tensor) -> Shape:
+        """The sizes that are known now, and None for the others."""
+        return tuple(size if isinstance(size, int) else None for size in x.shape)
+
+    def transpose(self, x: Tensor, order: tuple[int, ...]) -> Tensor:
+        return x.transpose(order)
 
     @abstractmethod
     def normalize(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn.backends.base import Backend, float_type, kernel_cannot_serve
+from lcn.backends.integers import may_lose_digits
 from lcn.backends.nodes import Node, Normalize, Shape
 from lcn.formulas import Taps, Tensor, Term
 from lcn.settings import Convolution, Pooling, Settings
@@ -61,7 +62,8 @@ class GraphBackend(Backend):
     ) -> Tensor:
         floats = self.as_float(x)
         # The kernels read bytes faster than the library casts them.
-        x, converts_to = (x, floats.dtype) if x.dtype == "uint8" else (floats, None)
+        as_is = x.dtype == "uint8" or may_lose_digits(x.dtype, floats.dtype, settings)
+        x, converts_to = (x, floats.dtype) if as_is else (floats, None)
         node, inputs = Normalize(settings, converts_to), [x] if mask is None else [x, mask]
         if fused and not kernel_cannot_serve(settings, mask):
             return self.run(node, *inputs)
@@ -119,7 +121,7 @@ class KernelOp:
         self.node = node
 
     def __str__(self) -> str:
-        return f"lcn.{type(self.node).__name__}"
+        return f"lcn.{self.node}"
 
     def perform(self, apply: Any, inputs: list[NDArray[Any]], outputs: list[list[Any]]) -> None:
         outputs[0][0] = self.node.compute(*inputs)

@@ -16,12 +16,14 @@ from lcn.formulas import Tensor
 from lcn.settings import Settings
 
 
-def normalize(settings: Settings, x: Tensor) -> Tensor:
-    return formulas.normalize(EagerOperations(jnp), x, settings)
+def normalize(settings: Settings, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    return formulas.normalize(EagerOperations(jnp), x, settings, mask)
 
 
-def normalize_gradient(settings: Settings, x: Tensor, g: Tensor) -> Tensor:
-    return lowerings.pull_back(functools.partial(normalize, settings), x, g)
+def normalize_gradient(
+    settings: Settings, x: Tensor, g: Tensor, mask: Tensor | None = None
+) -> Tensor:
+    return lowerings.pull_back(functools.partial(normalize, settings, mask=mask), x, g)
 
 
 _LOWERINGS: dict[type, Callable[..., Tensor]] = {
@@ -33,6 +35,11 @@ _LOWERINGS: dict[type, Callable[..., Tensor]] = {
 
 @jax_funcify.register(PyTensorOp)
 def _lower(op: PyTensorOp, node: Any, **options: Any) -> Callable[..., Tensor]:
+    if isinstance(op.node, nodes.Normalize) and op.node.converts_to:
+        return functools.partial(op.node.plain, EagerOperations(jnp), widest=float)
+    count = op.node.float_inputs or len(node.inputs)
     function, dtype = _LOWERINGS[type(op.node)], node.outputs[0].dtype
     # PyTensor hands its scalar constants to JAX untyped, so a float32 can arrive as float64.
-    return lambda *inputs: function(op.node.settings, *(jnp.asarray(a, dtype) for a in inputs))
+    return lambda *inputs: function(
+        op.node.settings, *(jnp.asarray(a, dtype) for a in inputs[:count]), *inputs[count:]
+    )

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import NDArray
 
+from lcn.backends.base import Shape as Shape
 from lcn.formulas import Tensor
 
 if TYPE_CHECKING:
     from lcn.backends.graph import GraphBackend
 
 Array = NDArray[Any]
-Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ class Node:
     like: ClassVar[Any] = None
     # How many inputs have the node's float type, if not all.
     float_inputs: ClassVar[int | None] = None
+
+    def __str__(self) -> str:
+        return type(self).__name__
 
     def compute(self, *arrays: Array) -> Array:
         raise NotImplementedError

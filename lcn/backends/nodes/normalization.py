@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lcn import formulas, kernels
+from lcn.backends import integers, numpy
 from lcn.backends.nodes.base import Array, Node
-from lcn.formulas import Tensor
+from lcn.formulas import Operations, Tensor
+from lcn.settings import described
 
 if TYPE_CHECKING:
     from lcn.backends.graph import GraphBackend
@@ -16,6 +18,9 @@ class _Normalization(Node):
     """After the float inputs comes the mask, if there is one."""
 
     like = 0
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}{{{described(self.settings)}}}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Pickle's protocols 0 and 1 build tuples without the constructors that migrate them.
@@ -27,18 +32,27 @@ class Normalize(_Normalization):
 
     def compute(self, *arrays: Array) -> Array:
         x, *mask = arrays
-        return kernels.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype), *mask)
+        return numpy.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype), *mask)
 
-    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
-        x, *mask = inputs
-        floats = x.astype(self.converts_to or x.dtype)
-        return formulas.normalize(backend, floats, self.settings, *mask)
+    def _floats(self, ops: Operations, inputs: tuple[Tensor, ...], widest: Any) -> Tensor:
+        x, mask = (*inputs, None)[:2]
+        dtype = self.converts_to or x.dtype
+        if not integers.may_lose_digits(x.dtype, dtype, self.settings):
+            return x.astype(dtype)
+        return integers.as_floats(ops, x, self.settings, mask, lambda a: a.astype(widest))
+
+    def plain(self, backend: Operations, *inputs: Tensor, widest: Any = "float64") -> Tensor:
+        floats = self._floats(backend, inputs, widest)
+        y = formulas.normalize(backend, floats, self.settings, *inputs[1:])
+        return y.astype(self.converts_to or y.dtype)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, *mask = inputs
-        floats = x.astype(self.converts_to or x.dtype)
-        gradient = backend.run(NormalizeGradient(self.settings), floats, g, *mask)
-        return [gradient, *(a.zeros_like(g.dtype) for a in mask)]
+        gradient = backend.run(
+            NormalizeGradient(self.settings), self._floats(backend, inputs, "float64"), g, *mask
+        )
+        dtype = self.converts_to or x.dtype
+        return [gradient.astype(dtype), *(a.zeros_like(dtype) for a in mask)]
 
 
 class NormalizeGradient(_Normalization):
