@@ -1,6 +1,7 @@
 """Networks, their filters, classifiers, training and files."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,15 @@ from sklearn.preprocessing import StandardScaler
 
 from lcn import recognition
 from lcn.kernels.intersection import intersections
-from lcn.recognition import LinearClassifier, Network, PyramidMatchSVM, Stage, psd, storage
+from lcn.recognition import (
+    LinearClassifier,
+    Network,
+    PyramidMatchSVM,
+    Stage,
+    progress,
+    psd,
+    storage,
+)
 
 QUIET = dict(progress=False)
 
@@ -106,6 +115,77 @@ def test_bad_training_arguments(library, digits, change, message):
 def test_a_stage_that_does_not_fit_is_refused():
     with pytest.raises(ValueError, match="pool_size spans 5 pixels, but the input has only 4"):
         Network((1, 8, 8), [Stage(4, 5, pool_size=5)])
+
+
+def test_norm_size_is_the_size_of_lrn(library, monkeypatch):
+    seen, layer = [], recognition.network.NormLayer
+    monkeypatch.setattr(
+        recognition.network, "NormLayer", lambda x, **o: seen.append(o) or layer(x, **o)
+    )
+    Network((1, 8, 8), [Stage(4, 3, norm="lrn", norm_size=3)]).build(library.tensor.ftensor4())
+    assert seen[0]["size"] == 3
+    with pytest.raises(ValueError, match="leave norm_size out"):
+        Stage(4, 3, norm="gcn", norm_size=3)
+
+
+def test_dropout_and_label_smoothing(library, digits, monkeypatch):
+    (x, y), network, masks = digits, Network((1, 8, 8), [], classes=10), []
+    weights = network.parameters["dense0.W"].copy()
+
+    class Watched(recognition.training.Trainer):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            step = self.step
+            self.step = lambda a, b, size, mask: (
+                masks.append((a, b, mask)) or step(a, b, size, mask)
+            )
+
+    monkeypatch.setattr(recognition.training, "Trainer", Watched)
+    options = dict(epochs=1, batch_size=len(x), dropout=0.25, smoothing=0.3)
+    (loss,) = recognition.train(library, network, x, y, **options)
+    ((images, labels, mask),) = masks
+    assert (mask == 0).mean() == pytest.approx(0.25, abs=0.01)
+    assert_allclose(mask[mask != 0], 1 / 0.75)
+    logs = scipy.special.log_softmax(images.reshape(len(x), -1) * mask @ weights, axis=1)
+    targets = 0.7 * np.eye(10)[labels] + 0.03
+    assert loss == pytest.approx(-(targets * logs).sum(axis=1).mean(), rel=1e-5)
+
+
+def test_a_progress_bar_waits_a_second(capsys, monkeypatch):
+    now = [0]
+    monkeypatch.setattr("tqdm.std.time", lambda: now[0])
+    for seconds in 0.9, 1.1:
+        for _ in progress.bar(range(3), "job", True):
+            now[0] += seconds / 3
+        assert ("job" in capsys.readouterr().err) == (seconds > 1)
+
+
+def test_saving_keeps_permissions_and_links(tmp_path):
+    target, link = tmp_path / ("n" * 240), tmp_path / "latest.npz"
+    recognition.save(target, small_network())
+    target.chmod(0o600)
+    link.symlink_to(target.name)
+    recognition.save(link, Network((1, 8, 8), [], classes=2))
+    assert link.is_symlink() and target.stat().st_mode & 0o777 == 0o600
+    assert recognition.load(target).classes == 2
+    with pytest.raises(FileNotFoundError, match=r"no folder .*missing"):
+        recognition.save(tmp_path / "missing" / "network.npz", small_network())
+
+
+@pytest.mark.parametrize("claim", [{"hidden": [3_000_000]}, {"input_shape": [1_000_000, 8, 8]}])
+def test_loading_takes_no_memory_for_what_a_header_only_claims(tmp_path, claim):
+    path = tmp_path / "network.npz"
+    recognition.save(path, small_network())
+    arrays = dict(np.load(path))
+    header = json.loads(arrays["header"].item())
+    header["architecture"] |= claim
+    np.savez(path, **arrays | {"header": json.dumps(header)})
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="is damaged"):
+        recognition.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10e6
 
 
 def test_saved_network_comes_back_whole(tmp_path):
@@ -208,6 +288,7 @@ def test_linear_classifier_is_logistic_regression(digits, samples, classes):
     assert_allclose(
         scipy.special.softmax(rows @ linear.weights_ + linear.biases_, 1), expected, atol=5e-3
     )
+    assert_allclose(linear.predict_proba(x), expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -217,6 +298,18 @@ def test_classifiers_choose_a_penalty_and_generalize(digits, classifier):
     x, y = digits
     assert classifier.fit(x[:400], y[:400]).score(x[400:], y[400:]) > 0.75
     assert classifier.penalty_ == 0.01
+
+
+@pytest.mark.parametrize("classifier", [LinearClassifier([0.1]), PyramidMatchSVM(penalties=[0.1])])
+def test_classifiers_refuse_another_sample_shape(rng, classifier):
+    x = rng.random((10, 3, 4, 5))
+    with pytest.raises(ValueError, match=r"\(3, 4, 5\).*\(4, 5, 3\)"):
+        classifier.fit(x, np.arange(10) % 2).predict(x.transpose(0, 2, 3, 1))
+
+
+def test_the_penalties_widen_past_their_edge(digits):
+    assert LinearClassifier([10, 1]).fit(*digits).penalty_ == 1
+    assert LinearClassifier([10, 1], widen=True).fit(*digits).penalty_ < 1
 
 
 def test_intersections(rng):

@@ -8,7 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 
 from lcn import checks
 from lcn.backends import graph_backend_for
@@ -20,6 +19,7 @@ from lcn.layers.filter_bank import FilterBankLayer, RectifyLayer, random_filters
 from lcn.layers.norm import NormLayer
 from lcn.layers.parameters import glorot_uniform
 from lcn.layers.pool import PoolLayer
+from lcn.recognition.progress import bar
 from lcn.windows import odd_size, positions
 
 Array = NDArray[Any]
@@ -42,7 +42,7 @@ class Stage:
     norm : str or None
         A method of `lcn.NormLayer`.
     norm_size : int, optional
-        Its ``kernel_shape``.
+        Its ``kernel_shape``, or the ``size`` of ``"lrn"``. ``"gcn"`` has neither.
     pool : {"mean", "max", None}
     pool_size, pool_stride : int
         The stride is by default the size.
@@ -69,6 +69,8 @@ class Stage:
             object.__setattr__(self, name, checks.integer(name, getattr(self, name)))
         if self.norm_size:
             odd_size("norm_size", self.norm_size)
+            if self.norm == "gcn":
+                raise ValueError("norm='gcn' takes each sample whole, so leave norm_size out.")
 
     def output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         plane = [positions("filter_size", size, self.filter_size, 1) for size in shape[1:]]
@@ -119,6 +121,26 @@ class Network:
         hidden: Sequence[int] = (),
         seed: int = 0,
     ) -> None:
+        self._set_architecture(input_shape, stages, classes, hidden)
+        self.tables: list[Array] = []
+        rng, values = np.random.default_rng(seed), {}
+        for i, stage in enumerate(self.stages):
+            table = random_table(stage.maps, self.shapes[i][0], stage.connections, rng)
+            values[f"stage{i}.W"] = random_filters((*table.shape, *[stage.filter_size] * 2), rng)
+            values[f"stage{i}.gain"] = np.ones(stage.maps)
+            self.tables.append(table)
+        for i, shape in enumerate(pairwise(self.widths)):
+            values[f"dense{i}.W"] = glorot_uniform(shape, rng)
+            values[f"dense{i}.b"] = np.zeros(shape[1])
+        self.parameters: dict[str, Array] = {n: a.astype("float32") for n, a in values.items()}
+
+    def _set_architecture(
+        self,
+        input_shape: Sequence[int],
+        stages: Sequence[Stage],
+        classes: int | None,
+        hidden: Sequence[int],
+    ) -> None:
         if len(input_shape) != 3:
             raise ValueError(f"input_shape must be (maps, rows, columns); got {input_shape!r}.")
         if hidden and classes is None:
@@ -127,18 +149,31 @@ class Network:
         self.classes = None if classes is None else checks.integer("classes", classes, minimum=2)
         self.hidden = tuple(checks.integer("hidden", width) for width in hidden)
         self.shapes = [tuple(checks.integer("input_shape", size) for size in input_shape)]
-        self.tables: list[Array] = []
-        rng, values = np.random.default_rng(seed), {}
-        for i, stage in enumerate(self.stages):
-            table = random_table(stage.maps, self.shapes[-1][0], stage.connections, rng)
-            values[f"stage{i}.W"] = random_filters((*table.shape, *[stage.filter_size] * 2), rng)
-            values[f"stage{i}.gain"] = np.ones(stage.maps)
-            self.tables.append(table)
+        for stage in self.stages:
             self.shapes.append(stage.output_shape(self.shapes[-1]))
-        for i, shape in enumerate(pairwise(self.widths)):
-            values[f"dense{i}.W"] = glorot_uniform(shape, rng)
-            values[f"dense{i}.b"] = np.zeros(shape[1])
-        self.parameters: dict[str, Array] = {n: a.astype("float32") for n, a in values.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], **architecture: Any) -> "Network":
+        # Nothing is drawn, so the memory follows the arrays and not what the architecture claims.
+        network = cls.__new__(cls)
+        network._set_architecture(**architecture)
+        network.tables, network.parameters = [], {}
+
+        def take(name: str, *shape: int, dtype: str = "float32") -> Array:
+            if arrays[name].shape != shape:
+                raise ValueError(f"{name} has shape {arrays[name].shape}, not {shape}")
+            return arrays[name].astype(dtype)
+
+        for i, stage in enumerate(network.stages):
+            table = stage.maps, stage.connections or network.shapes[i][0]
+            network.tables.append(take(f"stage{i}.table", *table, dtype="int64"))
+            filters = *table, stage.filter_size, stage.filter_size
+            network.parameters[f"stage{i}.W"] = take(f"stage{i}.W", *filters)
+            network.parameters[f"stage{i}.gain"] = take(f"stage{i}.gain", stage.maps)
+        for i, (n_in, n_out) in enumerate(pairwise(network.widths)):
+            network.parameters[f"dense{i}.W"] = take(f"dense{i}.W", n_in, n_out)
+            network.parameters[f"dense{i}.b"] = take(f"dense{i}.b", n_out)
+        return network
 
     @property
     def widths(self) -> list[int]:
@@ -168,7 +203,9 @@ class Network:
             if stage.rectify:
                 x = RectifyLayer(x).output
             if stage.norm:
-                x = NormLayer(x, stage.norm_size, method=stage.norm).output
+                name = "size" if stage.norm == "lrn" else "kernel_shape"
+                options: dict[str, Any] = {name: stage.norm_size} if stage.norm_size else {}
+                x = NormLayer(x, method=stage.norm, channel_axis=1, **options).output
             if stage.pool:
                 size, stride = stage.pool_size, stage.pool_stride
                 x = PoolLayer(x, size, stride=stride, mode=stage.pool, fused=True).output
@@ -212,9 +249,7 @@ class Network:
         pairs = zip(self.stages, self.shapes, strict=False)
         largest = max((stage.maps * math.prod(shape[1:]) for stage, shape in pairs), default=1)
         batch = max(2, _BATCH_BYTES // (4 * largest))
-        for start in tqdm(
-            range(0, len(images), batch), "forward", leave=False, disable=not progress
-        ):
+        for start in bar(range(0, len(images), batch), "forward", progress):
             result = function(images[start : start + batch].astype("float32", copy=False))
             if start == 0:
                 out = np.empty((len(images), *result.shape[1:]), "float32")

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
-from tqdm.auto import trange
 
 from lcn import checks
 from lcn.recognition import adam
 from lcn.recognition.network import Network
+from lcn.recognition.progress import bar
 
 Array = NDArray[Any]
 
@@ -79,7 +79,7 @@ def learn_filters(
     atoms = unit(rng.standard_normal(filters.shape, "float32"))
     values = [atoms, filters, network.parameters[f"stage{stage}.gain"]]
     moments = [(np.zeros_like(value), np.zeros_like(value)) for value in values]
-    for step in trange(steps, desc=f"PSD, stage {stage}", leave=False, disable=not progress):
+    for step in bar(range(steps), f"PSD, stage {stage}", progress):
         n, i, j = (rng.integers(windows.shape[axis], size=_PATCHES_PER_STEP) for axis in (0, 2, 3))
         patches = windows[n, :, i, j].reshape(_PATCHES_PER_STEP, -1).astype("float32", copy=False)
         dictionary, gains = dense(values[0]), values[2]

@@ -1,12 +1,15 @@
 """A network in one file: an ``.npz`` archive with a JSON header, read without pickle."""
 
+import contextlib
 import dataclasses
 import json
 import os
+import shutil
 import uuid
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,13 +38,33 @@ def _arrays(network: Network) -> Arrays:
 
 def _assemble(description: dict[str, Any], arrays: Arrays) -> Network:
     stages = [Stage(**stage) for stage in description["stages"]]
-    shape, classes, hidden = (description[key] for key in ("input_shape", "classes", "hidden"))
-    network = Network(shape, stages, classes, hidden)
-    for name, expected in _arrays(network).items():
-        if arrays[name].shape != expected.shape:
-            raise ValueError(f"{name} has shape {arrays[name].shape}, not {expected.shape}")
-        expected[...] = arrays[name]
-    return network
+    return Network.from_arrays(arrays, **description | {"stages": stages})
+
+
+@contextlib.contextmanager
+def _replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A new file that, once whole, takes the place and the permissions of the one at ``path``."""
+    target = Path(os.path.realpath(path))  # A link stays, and what it points to is replaced.
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: there is no folder {target.parent}.")
+    if target.exists() and not target.is_file():
+        raise OSError(f"Cannot write {path}: it is not a regular file.")
+    partial = target.with_name(f".lcn-{uuid.uuid4().hex}")
+    try:
+        with partial.open("xb") as file:
+            if target.exists():
+                old = target.stat()
+                # Only root may give a file away, and Windows has no owners to set.
+                for owner in (-1, old.st_gid), (old.st_uid, -1):
+                    with contextlib.suppress(OSError, AttributeError):
+                        os.chown(partial, *owner)
+                shutil.copymode(target, partial)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write(path: PathLike, network: Network, training: Arrays) -> None:
@@ -51,17 +74,8 @@ def write(path: PathLike, network: Network, training: Arrays) -> None:
     _assemble(architecture(network), arrays)  # Write nothing that would not load.
     arrays |= {f"training.{name}": value for name, value in training.items()}
     arrays["header"] = np.array(json.dumps(header))
-
-    target = Path(path)
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, **arrays)  # type: ignore[arg-type]
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _replacing(path) as file:
+        np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def read(path: PathLike) -> tuple[Network, Arrays]:

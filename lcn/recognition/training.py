@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm.auto import tqdm
 
 from lcn import checks
 from lcn.formulas import Tensor
 from lcn.recognition import adam, storage
 from lcn.recognition.network import Network
+from lcn.recognition.progress import bar
 
 
 class Trainer:
@@ -118,9 +118,9 @@ def train(
         trainer.variables[name].set_value(state[name])
     starts, done = range(0, len(images), batch_size), len(state["losses"])
     steps, kept = epochs * len(starts), np.float32(1 / (1 - dropout))
-    with tqdm(
-        desc="training", total=steps, initial=done * len(starts), disable=not progress
-    ) as bar:
+    with bar(
+        None, "training", progress, total=steps, initial=done * len(starts), leave=True
+    ) as meter:
         for epoch in range(done, epochs):
             rng = np.random.default_rng([seed, epoch])
             order, total = rng.permutation(len(images)), 0.0
@@ -137,12 +137,12 @@ def train(
                         f"The loss became {total} in epoch {epoch + 1}. Check the images for NaN, "
                         "or lower learning_rate. The network keeps its last whole epoch."
                     )
-                bar.update()
+                meter.update()
 
             values = {n: np.array(v.get_value(), "float32") for n, v in trainer.variables.items()}
             network.parameters = {name: values.pop(name) for name in network.parameters}
             state |= values | {"losses": np.append(state["losses"], total / len(images))}
-            bar.set_postfix(epoch=epoch + 1, loss=f"{total / len(images):.4f}")
+            meter.set_postfix(epoch=epoch + 1, loss=f"{total / len(images):.4f}", refresh=False)
             if checkpoint is not None:
                 storage.write(checkpoint, network, state)
     return [float(loss) for loss in state["losses"]]
