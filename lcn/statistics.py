@@ -1,6 +1,9 @@
 """Statistics of a data set, in NumPy or Dask, without a copy of all of it."""
 
 import functools
+import math
+import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,12 +11,18 @@ import scipy.linalg
 from numpy.typing import NDArray
 
 from lcn.backends import backend_for
-from lcn.backends.base import float_type
 from lcn.formulas import Tensor
 
 Array = NDArray[Any]
 
-_SAMPLES_AT_ONCE = 4096
+_SAMPLES_AT_ONCE = 2048
+_LAPACK_BYTES = 30 << 30  # Beyond this, its workspace outgrows a 32-bit index.
+
+
+def blocks(batch: Array, values: int = 1 << 17) -> Iterator[Array]:
+    """Views of whole samples, with about so many values in each."""
+    count = max(1, values // max(1, math.prod(batch.shape[1:])))
+    return (batch[start : start + count] for start in range(0, len(batch), count))
 
 
 def mean_sample(X: Tensor) -> Array:
@@ -24,17 +33,28 @@ def mean_sample(X: Tensor) -> Array:
 
 
 def _scatter(batch: Array, mean: Array) -> Array:
-    """``centredᵀ · centred``, in its upper triangle. Only short sums are left to float32."""
-    dtype = float_type(batch.dtype)
+    """``centredᵀ · centred``, in its upper triangle. float32 would lose the weak directions."""
     total = np.zeros((mean.size, mean.size), order="F")
-    part = np.zeros(total.shape, dtype, order="F")
-    room = np.empty((min(len(batch), _SAMPLES_AT_ONCE), *mean.shape), dtype)
-    square = scipy.linalg.get_blas_funcs("syrk", [part])
-    for start in range(0, len(batch), _SAMPLES_AT_ONCE):
-        samples = batch[start : start + _SAMPLES_AT_ONCE]
-        centred = np.subtract(samples, mean.astype(dtype), out=room[: len(samples)])
-        total += square(1.0, centred.reshape(len(samples), -1).T, c=part, overwrite_c=True)
+    for samples in blocks(batch, _SAMPLES_AT_ONCE * mean.size):
+        centred = np.subtract(samples, mean, order="C").reshape(len(samples), -1)
+        total = scipy.linalg.blas.dsyrk(1.0, centred.T, 1.0, total, overwrite_c=True)
     return total
+
+
+def check_memory(samples: int, features: int) -> None:
+    """Refuse a size that `principal_components` cannot hold, before any data is read."""
+    values = 4 * features**2 if samples >= features else 3 * samples * features + 5 * samples**2
+    limit, cause = _LAPACK_BYTES, "LAPACK can index"
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        limit, cause = min((limit, cause), (memory, "this machine has"))
+    if 8 * values > limit:
+        raise ValueError(
+            f"Whitening {samples:,} samples of {features:,} values takes {values / 2**27:,.0f} "
+            f"GiB, and the limit is the {limit / 2**30:.0f} GiB that {cause}: any number of "
+            f"samples of up to {math.isqrt(limit // 32):,} values, or fewer samples of more. "
+            "Whiten patches or smaller images."
+        )
 
 
 def principal_components(X: Tensor, mean: Array) -> tuple[Array, Array]:

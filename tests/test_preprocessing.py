@@ -1,8 +1,10 @@
 import pickle
 import tracemalloc
 
+import dask.array as da
 import numpy as np
 import pytest
+import scipy.ndimage
 from helpers import METHODS, variable
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -14,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import lcn
-from lcn.preprocessing import ZCA, MeanSubtraction, Normalizer
+from lcn.preprocessing import ZCA, DivisiveNormalization, MeanSubtraction, Normalizer
 
 
 def whitened(train, x, epsilon, keep=None):
@@ -38,6 +40,39 @@ def test_zca_matches_its_definition(rng, samples, keep, dtype, atol):
     assert_allclose(y, whitened(train, test, 0.3, keep), atol=atol)
     if keep is None:
         assert_allclose(zca.inverse_transform(y), test, atol=atol)
+
+
+def test_zca_keeps_the_weak_directions_of_16_bit_patches(rng):
+    smooth = scipy.ndimage.gaussian_filter(rng.standard_normal((5000, 16, 16)), (0, 1.5, 1.5))
+    x = (smooth - smooth.min()) / np.ptp(smooth) * 65500 + 15 + rng.normal(0, 3, smooth.shape)
+    x = x.astype("uint16")
+    y = ZCA().fit_transform(x)
+    assert_allclose(y, whitened(x, x, 0.1), atol=1e-2)
+    assert y.std() == pytest.approx(1, abs=0.01)
+
+
+def test_zca_refuses_what_cannot_fit_before_it_reads():
+    def unreadable(chunk):
+        raise AssertionError("read")
+
+    for samples in 200_000, 100_000:
+        x = da.zeros((samples, 3, 224, 224), dtype="uint8", chunks=(1000, -1, -1, -1))
+        with pytest.raises(ValueError, match=r"150,528 values takes .* GiB, and the limit is"):
+            ZCA().fit(x.map_blocks(unreadable, meta=np.empty((0,) * 4, "uint8")))
+
+
+@pytest.mark.parametrize(
+    "transformer", [ZCA(), MeanSubtraction("channel"), Normalizer(), DivisiveNormalization(3)]
+)
+@pytest.mark.parametrize("chunks", [(9, -1, -1, -1)])
+def test_dask_batches_of_unknown_length(rng, transformer, chunks):
+    x = rng.standard_normal((60, 2, 3, 5))
+    x[:9, 0, 0, 0] = -5  # So that a chunk is left empty.
+    lazy = da.from_array(x, chunks)
+    kept = lazy[lazy[:, 0, 0, 0] > -1]
+    result = clone(transformer).fit(kept).transform(kept)
+    assert isinstance(result, da.Array) and np.isnan(kept.shape[0])
+    assert_allclose(result, clone(transformer).fit_transform(x[x[:, 0, 0, 0] > -1]), atol=1e-4)
 
 
 def test_zca_keeps_the_largest_components(rng):
@@ -79,6 +114,12 @@ def test_another_sample_shape_is_refused(rng, transformer):
         (MeanSubtraction("image"), np.eye(4), "per"),
         (MeanSubtraction("channel"), np.eye(4), "4 axes"),
         (MeanSubtraction("channel"), np.ones((2, 8, 8, 3)), "channel_axis=-1"),
+        (DivisiveNormalization(), np.full((2, 8, 8), np.nan), "NaN"),
+        (DivisiveNormalization(4), np.ones((2, 8, 8)), "kernel_shape must be odd"),
+        (DivisiveNormalization(1), np.ones((2, 8, 8)), "no neighbours"),
+        (DivisiveNormalization(), np.ones((2, 8, 8, 3)), "channel_axis=-1"),
+        (Normalizer("jarrett", channel_axis=0), np.ones((2, 3, 8, 8)), "mix samples"),
+        (Normalizer("jarrett", channel_axis=-1), np.ones((8, 8, 3)), "batch of images"),
         (Normalizer(kernel_shape=4), np.ones((2, 8, 8)), "kernel_shape"),
         (Normalizer(), np.ones((20, 64)), "batch of images"),
     ],

@@ -1,0 +1,7 @@
+"""scikit-learn transformers that take and return batches of images, in NumPy or Dask."""
+
+from lcn.preprocessing.divisive import DivisiveNormalization
+from lcn.preprocessing.linear import ZCA, MeanSubtraction
+from lcn.preprocessing.normalizer import Normalizer
+
+__all__ = ["ZCA", "DivisiveNormalization", "MeanSubtraction", "Normalizer"]
