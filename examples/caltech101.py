@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from class_folders import SIDE, find_images, prepare_all
-from common import add_backend_options, load_backend
+from common import add_backend_options, load_backend, writing_into
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
-from lcn import recognition
+from lcn import METHODS, recognition
 from lcn.recognition import LinearClassifier, Network, PyramidMatchSVM, Stage
 
 STAGES = [
@@ -40,6 +40,11 @@ def protocol(text: str) -> str:
     if not re.fullmatch(r"[RGU][RU]?|[RGU]\+([RU]\+)?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not like R, G, U, RR, UU, R+ or U+U+")
     return text
+
+
+def with_norm(modules: str, norm: str) -> str:
+    """abs-N-PA with N as another method, abs-lcn-PA, or without it, abs-PA."""
+    return modules.replace("N-", {"jarrett": "N-", "none": ""}.get(norm, f"{norm}-"))
 
 
 def draw_split(classes: dict[str, list[Path]], args: argparse.Namespace, seed: int) -> Split:
@@ -69,7 +74,7 @@ def make_network(library: Any, letters: str, modules: str, split: Split, seed: i
     parts = modules.split("-")
     shared = dict(
         rectify="abs" in parts,
-        norm="jarrett" if "N" in parts else None,
+        norm="jarrett" if "N" in parts else next((p for p in parts if p in METHODS), None),
         pool="max" if "PM" in parts else "mean",
     )
     stages = [Stage(**sizes, **shared) for sizes in STAGES[: len(letters)]]
@@ -98,7 +103,7 @@ def evaluate(
         network.parameters |= {"dense0.W": linear.weights_, "dense0.b": linear.biases_}
         return linear
 
-    classifier = fit_softmax() if "+" in name or not args.svm else None
+    classifier = fit_softmax(widen=True) if "+" in name or not args.svm else None
     if "+" in name:
         recognition.train(
             library,
@@ -115,7 +120,7 @@ def evaluate(
         # The filters have now seen every training image, so none is left to choose a penalty on.
         classifier = fit_softmax(penalties=[classifier.penalty_])
     if args.svm:
-        classifier = fit(PyramidMatchSVM(seed=seed))
+        classifier = fit(PyramidMatchSVM(seed=seed, widen=True))
     if stem:
         recognition.save(f"{stem}.npz", network)
         Image.fromarray(recognition.filter_picture(network.parameters["stage0.W"])).save(
@@ -135,6 +140,9 @@ def main() -> None:
         choices=MODULES,
         default=MODULES[:1],
         help="what follows each filter bank: abs, N, and average or max pooling",
+    )
+    parser.add_argument(
+        "--norm", nargs="+", choices=[*METHODS, "none"], default=["jarrett"], help="what N is"
     )
     parser.add_argument("--svm", action="store_true", help="classify with the pyramid-match kernel")
     parser.add_argument("--splits", type=int, default=1)
@@ -160,14 +168,14 @@ def main() -> None:
 
     classes = find_images(args.folder)
     library = load_backend(args.backend, args.device)
-    if args.output:
-        args.output.mkdir(parents=True, exist_ok=True)
-    scores = {run: [] for run in itertools.product(args.protocol, args.modules)}
+    variants = [with_norm(*pair) for pair in itertools.product(args.modules, args.norm)]
+    scores = {run: [] for run in itertools.product(args.protocol, variants)}
     for seed in range(args.seed, args.seed + args.splits):
         split = draw_split(classes, args, seed)
         for (name, modules), found in scores.items():
             start = time.perf_counter()
-            accuracy, penalty = evaluate(library, name, modules, split, args, seed)
+            with writing_into(args.output):
+                accuracy, penalty = evaluate(library, name, modules, split, args, seed)
             found.append(accuracy)
             seconds = time.perf_counter() - start
             details = f"penalty {penalty:g}, {seconds:.0f} s"

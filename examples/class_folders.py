@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from common import read_image
+from PIL import Image
 from tqdm import tqdm
 
 import lcn
@@ -35,15 +36,11 @@ def find_images(folder: Path) -> dict[str, list[Path]]:
 
 def prepare(path: Path) -> np.ndarray:
     """Grey, scaled to fit, standardized as a whole and locally, and padded to (1, SIDE, SIDE)."""
-    try:
-        with Image.open(path) as file:
-            grey = ImageOps.exif_transpose(file).convert("F")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise SystemExit(f"error: cannot read {path}: {error}") from error
+    grey = read_image(path).convert("F")
     scale = (SIDE + WINDOW - 1) / max(grey.size)
     grey = grey.resize([max(WINDOW, round(size * scale)) for size in grey.size], Image.BICUBIC)
     x = lcn.global_contrast_norm(np.asarray(grey)[None], channel_axis=0)[0]
-    x = lcn.local_standardize(x, WINDOW, threshold=1.0, sigma=1.591, floor=None)
+    x = lcn.local_standardize(x, WINDOW, threshold=1.0, sigma=1.591, floor=None, border="zero")
     valid = x[WINDOW // 2 : -(WINDOW // 2), WINDOW // 2 : -(WINDOW // 2)]
     return np.pad(valid, [((SIDE - n) // 2, (SIDE - n + 1) // 2) for n in valid.shape])[None]
 
@@ -52,7 +49,7 @@ def prepare_all(paths: list[Path]) -> np.ndarray:
     images = np.empty((len(paths), 1, SIDE, SIDE), "float32")
     with ThreadPoolExecutor(2) as pool:
         for i, image in enumerate(
-            tqdm(pool.map(prepare, paths), "reading", len(paths), leave=False)
+            tqdm(pool.map(prepare, paths), "reading", len(paths), leave=False, delay=1)
         ):
             images[i] = image
     return images

@@ -78,7 +78,7 @@ def main() -> None:
     rates = iter(
         np.linspace(LEARNING_RATE, 0, epochs * len(starts), endpoint=False, dtype="float32")
     )
-    with tqdm(total=epochs * len(starts), unit="batch") as bar:
+    with tqdm(total=epochs * len(starts), unit="batch", delay=1) as bar:
         for epoch in range(1, epochs + 1):
             order, losses = rng.permutation(len(train_x)), []
             for start in starts:

@@ -1,27 +1,15 @@
 """Draw a photograph under every normalization, side by side."""
 
 import argparse
-import inspect
 import math
 from pathlib import Path
 
 import numpy as np
+from common import read_image, writing_into
 from matplotlib.figure import Figure
-from PIL import Image, ImageOps
 from skimage import data
 
 import lcn
-
-
-def read(path: Path) -> np.ndarray:
-    """(rows, columns, channels) on the scale of 0 to 255."""
-    try:
-        image = ImageOps.exif_transpose(Image.open(path))
-    except OSError as error:
-        raise SystemExit(f"error: cannot read {path}: {error}") from error
-    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip.
-        return np.asarray(image)[..., None] / 257
-    return np.asarray(image.convert("RGB"))
 
 
 def for_display(image: np.ndarray) -> np.ndarray:
@@ -38,12 +26,10 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("gallery.png"))
     args = parser.parse_args()
 
-    photo = read(args.photo) if args.photo else data.coffee()
-    panels = {"original": photo / 255}
+    photo = np.atleast_3d(read_image(args.photo)) if args.photo else data.coffee()
+    panels = {"original": photo / (photo.max() or 1)}
     for method in args.methods:
-        has_border = "border" in inspect.signature(lcn.METHODS[method]).parameters
-        options = {"border": "renormalize"} if has_border else {}
-        panels[method] = for_display(lcn.normalize(photo, method, channel_axis=-1, **options))
+        panels[method] = for_display(lcn.normalize(photo, method, channel_axis=-1))
 
     columns = min(3, len(panels))
     rows = math.ceil(len(panels) / columns)
@@ -53,7 +39,8 @@ def main() -> None:
         axes = figure.add_subplot(rows, columns, index, title=title)
         axes.imshow(image, cmap="gray", vmin=0, vmax=1)
         axes.set_axis_off()
-    figure.savefig(args.output, dpi=100)
+    with writing_into(args.output.parent):
+        figure.savefig(args.output, dpi=100)
     print(f"wrote {args.output}")
 
 
