@@ -12,7 +12,7 @@ from helpers import CASES, METHODS, awkward_maps, kernel_gradient, op_names, var
 from numpy.testing import assert_allclose
 
 import lcn
-from lcn.kernels import convolution, filter_bank, pooling
+from lcn.kernels import convolution, pooling
 from lcn.settings import Convolution, Pooling, Table
 
 
@@ -125,11 +125,11 @@ def test_filter_bank_and_fused_pooling(on_device, rng):
 
     settings = Convolution((1, 1), (0, 0), Table(3, tuple(map(tuple, bank.table.tolist()))))
     pools, W = Pooling((3, 3), (2, 2), "mean"), bank.W.get_value()
-    maps = np.tanh(filter_bank.forward(settings, batch, W))
+    maps = np.tanh(convolution.forward(settings, batch, W))
     pooled = pooling.gather(pools, maps, maps)
     pulled = pooling.scatter(pools, maps, np.ones_like(pooled)) * (1 - maps**2)
-    to_input = filter_bank.input_gradient(settings, batch, W, pulled)
-    to_filters = filter_bank.filter_gradient(settings, batch, W, pulled)
+    to_input = convolution.input_gradient(settings, batch, W, pulled)
+    to_filters = convolution.filter_gradient(settings, batch, W, pulled)
     for result, wanted in zip(function(batch), [pooled, to_input, to_filters], strict=True):
         assert_allclose(result, wanted, atol=1e-4)
     assert_stays_on_device(on_device, function, batch)

@@ -9,12 +9,11 @@ import reference
 from helpers import WINDOWED, assert_is_gradient, each_case, kernel_gradient
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lcn
-from lcn.kernels import plans, pooling, simd, tiles, views
-from lcn.settings import Pooling
+from lcn.kernels import blocks as simd
+from lcn.kernels import plans, tiles, views
 
 odd = st.sampled_from([1, 3, 5, 9, 11, 19, 35, 41])
 
@@ -107,21 +106,6 @@ def test_channels_last_images_equal_their_floats(rng, method, dtype, maps, shape
     x = rng.integers(0, 256, (*shape, maps)).astype(dtype).transpose(0, 3, 1, 2)
     floats = x.astype("float64" if dtype == "float64" else "float32", order="C")
     assert_array_equal(lcn.normalize(x, method), lcn.normalize(floats, method))
-
-
-sides = st.tuples(st.integers(1, 20), st.integers(1, 20))
-
-
-@settings(max_examples=60)
-@given(sides, sides, shapes, st.sampled_from(["max", "mean"]), st.sampled_from(["f4", "f8"]))
-def test_pooling(pool, stride, shape, mode, dtype):
-    shape = (*shape[:2], shape[2] + pool[0], shape[3] + pool[1])
-    x = np.random.default_rng(0).standard_normal(shape).astype(dtype)
-    x.flat[::997] = np.nan
-    pools = sliding_window_view(x, pool, axis=(2, 3))[:, :, :: stride[0], :: stride[1]]
-    for values in x, x.copy():
-        pooled = pooling.gather(Pooling(pool, stride, mode), x, values)
-        assert_allclose(pooled, getattr(pools, mode)(axis=(4, 5)), atol=1e-6)
 
 
 @each_case

@@ -128,8 +128,8 @@ def test_an_upgrade_never_runs_a_stale_kernel(installation, tmp_path):
     assert_allclose(float(output_of(start(ONE_VALUE, tmp_path, NUMBA_CACHE_DIR=None))), EXPECTED)
     assert list(installation.rglob("*.nbc"))
     # Not the file that the kernel stands in, which is the only one that Numba watches.
-    with (installation / "kernels" / "elementary.py").open("a") as source:
-        source.write("inverse_power = inline(lambda base, beta: full(base, 7))\n")
+    with (installation / "kernels" / "simd" / "elementary.py").open("a") as source:
+        source.write("to_minus_three_quarters = inline(lambda base: base * 0 + 7)\n")
     assert float(output_of(start(ONE_VALUE, tmp_path, NUMBA_CACHE_DIR=None))) == 7
 
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from lcn.kernels.jit import inline, part
-from lcn.kernels.simd import (
+from lcn.kernels.blocks import (
     ROWS,
     full,
     sqrt,
     width_of,
 )
+from lcn.kernels.jit import inline, part
 from lcn.kernels.strips import (
     Down,
     Grid,

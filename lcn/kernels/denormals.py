@@ -10,7 +10,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from lcn.kernels.simd import I32, call
+from lcn.kernels.blocks import I32, call
 
 _X86 = binding.get_process_triple().startswith("x86_64")
 _AS_ZERO = 0x8040  # MXCSR's bits for denormal results and for denormal operands.

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from lcn.kernels.jit import inline, part
-from lcn.kernels.simd import (
+from lcn.kernels.blocks import (
     ROWS,
     full,
     rows_above,
@@ -11,6 +10,7 @@ from lcn.kernels.simd import (
     where,
     width_of,
 )
+from lcn.kernels.jit import inline, part
 from lcn.kernels.strips import (
     Down,
     Grid,

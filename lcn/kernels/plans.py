@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.kernels.simd import REGISTER_BYTES, ROWS
+from lcn.kernels.blocks import REGISTER_BYTES, ROWS
 from lcn.kernels.tiles import Tiling, round_up, tiling
 from lcn.kernels.transfers import MAPS_AT_ONCE
 from lcn.settings import Local

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
+from lcn.kernels.blocks import REGISTER_BYTES, ROWS, width_of
 from lcn.kernels.jit import inline
 from lcn.kernels.plans import Plan
-from lcn.kernels.simd import REGISTER_BYTES, ROWS, width_of
 from lcn.kernels.strips import Along, Down, Grid
 from lcn.kernels.views import CACHE_LINE, first_aligned, view_of
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from lcn.kernels.blocks import ROWS, full, full_row, reciprocal, where, width_of
 from lcn.kernels.jit import inline, part
-from lcn.kernels.simd import ROWS, full, full_row, reciprocal, where, width_of
 from lcn.kernels.strips import Grid, Totals, add_rows, no_rows, with_gain
 from lcn.kernels.tiles import Region, Tiling
 from lcn.kernels.transfers import Floor, floor_at, inverse_divisor

@@ -7,8 +7,7 @@ are masked. Down a column, the buffers have zeros at both ends.
 
 from typing import Any, NamedTuple
 
-from lcn.kernels.jit import inline
-from lcn.kernels.simd import (
+from lcn.kernels.blocks import (
     AVX512,
     ROWS,
     full_row,
@@ -18,6 +17,7 @@ from lcn.kernels.simd import (
     where,
     width_of,
 )
+from lcn.kernels.jit import inline
 from lcn.kernels.views import (
     get,
     get_column,

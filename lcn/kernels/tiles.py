@@ -9,8 +9,8 @@ lies in the halo, which is never written out. All tiles of a batch have the same
 import math
 from typing import NamedTuple
 
+from lcn.kernels.blocks import REGISTER_BYTES
 from lcn.kernels.jit import inline
-from lcn.kernels.simd import REGISTER_BYTES
 
 _STACK_BYTES = 8 * 1024  # Of one field, so that all of them fit in the first-level cache.
 _PIECE_BYTES = 96 * 1024  # Likewise for the second level.

@@ -7,8 +7,8 @@ use for is None.
 
 from typing import Any, NamedTuple
 
+from lcn.kernels.blocks import ROWS, full, reciprocal, where, width_of
 from lcn.kernels.jit import inline, part
-from lcn.kernels.simd import ROWS, full, reciprocal, where, width_of
 from lcn.kernels.tiles import Region, Tiling
 from lcn.kernels.views import get, get_cropped, get_row, prefetch, put, put_cropped, step_of
 

@@ -22,7 +22,7 @@ from numba.extending import (
     type_callable,
 )
 
-from lcn.kernels.simd import (
+from lcn.kernels.blocks import (
     AVX512,
     I32,
     ROWS,

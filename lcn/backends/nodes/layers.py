@@ -6,8 +6,8 @@ import numpy as np
 
 from lcn.backends.nodes.base import Array, Node, Shape
 from lcn.formulas import Tensor
-from lcn.kernels import convolution, elementary, filter_bank, pooling
-from lcn.settings import Convolution
+from lcn.kernels import activation, convolution, pooling
+from lcn.settings import Activation, Convolution
 from lcn.windows import positions
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ def _plane(name: str, *axes: Any) -> list[int | None]:
 
 
 def _convolution(settings: Convolution) -> Any:
-    return filter_bank if settings.table else convolution
+    return convolution
 
 
 def dense_filters(settings: Convolution, filters: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class Tanh(Node):
     like = 0
 
     def compute(self, *arrays: Array) -> Array:
-        return elementary.tanh(*arrays)
+        return activation.forward(Activation("tanh"), *arrays)
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
         return backend.xp.tanh(*inputs)

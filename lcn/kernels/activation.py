@@ -1,0 +1,83 @@
+"""tanh, the absolute value and ReLU, and their gradients."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from lcn.kernels.runtime.program import Array, Program, check_gradient, dense
+from lcn.kernels.simd import elementary
+from lcn.kernels.simd.pointwise import Pointwise, Rows, pointwise
+from lcn.kernels.simd.vectors import Vector, absolute, lanes_for, where
+from lcn.settings import Activation
+
+_CHUNK = 8192  # Values in an item of work.
+
+
+@pointwise
+def _tanh(x: Vector) -> Vector:
+    return elementary.tanh(x)
+
+
+@pointwise
+def _tanh_grad(x: Vector, g: Vector, slope_at_zero: Vector) -> Vector:
+    y = elementary.tanh(x)
+    return g * (1 - y * y)
+
+
+@pointwise
+def _abs(x: Vector) -> Vector:
+    return absolute(x)
+
+
+@pointwise
+def _abs_grad(x: Vector, g: Vector, slope_at_zero: Vector) -> Vector:
+    return g * where(x > 0, 1, where(x < 0, -1, x + slope_at_zero))
+
+
+@pointwise
+def _relu(x: Vector) -> Vector:
+    return where(x < 0, 0, x)
+
+
+@pointwise
+def _relu_grad(x: Vector, g: Vector, slope_at_zero: Vector) -> Vector:
+    return where(x < 0, 0, g * where(x > 0, 1, x + slope_at_zero))
+
+
+STEPS = {"tanh": (_tanh, _tanh_grad), "abs": (_abs, _abs_grad), "relu": (_relu, _relu_grad)}
+
+
+@functools.lru_cache(maxsize=64)
+def _program(
+    function: Pointwise, dtype: np.dtype[Any], size: int, arrays: int, *constants: float
+) -> Program:
+    lanes = lanes_for(dtype)
+    whole = size - size % lanes
+    starts = np.arange(0, whole, _CHUNK)
+    counts = np.minimum(whole - starts, _CHUNK)
+    if whole < size:  # The last register reaches back over values that are already done.
+        starts, counts = np.append(starts, size - lanes), np.append(counts, lanes)
+    program = Program(dtype, len(starts), size // 2)
+    out, *inputs = (Rows(program.argument(size) + starts, 0) for _ in range(1 + arrays))
+    program.add(function.step, (out,), (*inputs, *map(program.constants, constants)), 1, counts)
+    return program
+
+
+def _apply(function: Pointwise, arrays: list[Array], *constants: float) -> Array:
+    x = arrays[0]
+    if x.size < (lanes := lanes_for(x.dtype)):
+        padded = [np.resize(array, lanes) for array in arrays]
+        return _apply(function, padded, *constants)[: x.size].reshape(x.shape)
+    out = np.empty(x.shape, x.dtype)
+    _program(function, x.dtype, x.size, len(arrays), *constants).run(out, *map(dense, arrays))
+    return out
+
+
+def forward(settings: Activation, x: Array) -> Array:
+    return _apply(STEPS[settings.function][0], [x])
+
+
+def backward(settings: Activation, x: Array, g: Array) -> Array:
+    check_gradient(g, x.shape)
+    return _apply(STEPS[settings.function][1], [x, g], settings.slope_at_zero)

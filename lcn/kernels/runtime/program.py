@@ -1,0 +1,219 @@
+"""A kernel is a program: a list of compiled steps, run in order on each item of work.
+
+Python decides the schedule once for each shape: what an item is, where its values lie, and which
+steps run. A step is a plain loop over views and integers that knows nothing of this. It is compiled
+once, whichever programs use it.
+"""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import types
+from numpy.typing import DTypeLike, NDArray
+
+from lcn.kernels.runtime import pool
+from lcn.kernels.runtime.jit import address_of
+from lcn.kernels.runtime.native import MAX_WORDS
+from lcn.kernels.runtime.threads import get_num_threads
+from lcn.kernels.simd.views import ViewType
+
+Array = NDArray[Any]
+# An integer that is the same for all items, or an array with one for each.
+PerItem = Any
+
+CACHE_LINE = 64
+
+# Costs count values that pass through a simple step.
+_COST_PER_THREAD = 30_000  # For less, a helper costs more than it saves.
+_COST_PER_CALL = 1 << 26  # After this much a program returns to Python, where Ctrl-C is noticed.
+_KEPT_SCRATCH_BYTES = 32 << 20
+# MXCSR's bits that take denormal results and operands as zero. An x86 takes a hundred times as
+# long over them, and both a wide window's tails and the unused lanes of a register can hold many.
+_FLUSH_DENORMALS = 0x8040
+
+
+_AnyView: Any = object  # Lets a place stand where the tuples that steps take name a view.
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Place(_AnyView):
+    """An address in a call's array, in scratch or in a table. A step receives it as a view."""
+
+    kind: ViewType
+    base: int
+    low: int  # The bytes from the base within which accesses must stay.
+    high: int
+    offset: int
+    varying: Array | None = None  # More bytes, for each item.
+
+    def __add__(self, elements: PerItem) -> "Place":
+        shift, offset, varying = (
+            elements * (self.kind.stored.bitwidth // 8),
+            self.offset,
+            self.varying,
+        )
+        if isinstance(shift, np.ndarray):
+            varying = shift if varying is None else varying + shift
+        else:
+            offset += int(shift)
+        return Place(self.kind, self.base, self.low, self.high, offset, varying)
+
+
+class _Scratch(threading.local):
+    """Kept between calls, since fresh pages would cost a small call more than its work."""
+
+    memory = np.empty(0, np.uint8)
+    address = 0
+
+
+_scratch = _Scratch()
+
+
+@functools.cache
+def _view_type(dtype: np.dtype[Any], stored: np.dtype[Any], step: int = 1) -> ViewType:
+    return ViewType(numba.from_dtype(dtype), numba.from_dtype(stored), step)
+
+
+_address_of = functools.cache(address_of)
+
+
+class Program:
+    """Steps for ``items`` items. One thread takes each run of ``items_per_unit``, in order."""
+
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        items: int,
+        cost: int,
+        flush: bool = False,
+        items_per_unit: int = 1,
+    ) -> None:
+        self.dtype, self.items = dtype, items
+        self._cost, self._flush, self._span = int(cost), flush, items_per_unit
+        self._code: list[int] = []
+        self._columns: dict[bytes, int] = {np.zeros(items, np.int64).tobytes(): 0}
+        self._argument_bytes: list[int] = []
+        self._scratch_bytes = 0
+        self._tables: dict[tuple[Any, bytes], Array] = {}
+
+    def argument(self, size: int, stored: DTypeLike = None, step: int = 1) -> Place:
+        """The next array that `run` takes. Loads convert every ``step``-th of its values."""
+        stored = np.dtype(self.dtype if stored is None else stored)
+        self._argument_bytes.append(int(size) * stored.itemsize)
+        base = pool.SCRATCH_BASE + len(self._argument_bytes)
+        return Place(_view_type(self.dtype, stored, step), base, 0, self._argument_bytes[-1], 0)
+
+    def scratch(self, size: int, dtype: DTypeLike = None) -> Place:
+        """Memory of each thread's own, which starts with any content."""
+        low, held = self._scratch_bytes, np.dtype(self.dtype if dtype is None else dtype)
+        self._scratch_bytes += round_up(int(size) * held.itemsize, CACHE_LINE)
+        return Place(_view_type(self.dtype, held), pool.SCRATCH_BASE, low, self._scratch_bytes, low)
+
+    def constants(self, values: Any, dtype: DTypeLike = None) -> Place:
+        array = np.array(values, self.dtype if dtype is None else dtype, order="C", ndmin=1)
+        array = self._tables.setdefault((array.dtype, array.tobytes()), array)
+        low = array.ctypes.data
+        return Place(_view_type(array.dtype, array.dtype), 0, low, low + array.nbytes, low)
+
+    def table(self, offsets: Any) -> Place:
+        return self.constants(offsets, np.int64)
+
+    def add(self, step: Callable[..., None], *operands: Any) -> None:
+        """Operands are places, `PerItem` integers, None, and tuples of those."""
+        words = list(self._words(operands))
+        assert len(words) <= MAX_WORDS
+        self._code += [_address_of(step, tuple(map(_type_of, operands))), len(words)]
+        for word in words:
+            self._code += word
+
+    def _words(self, operand: Any) -> Iterator[tuple[int, int, int]]:
+        """A word is the sum of a base, an item's entry in a column, and a constant."""
+        if isinstance(operand, Place):
+            yield operand.base, self._column(operand.varying), operand.offset
+            if numba.config.BOUNDSCHECK:
+                yield from [(operand.base, 0, operand.low), (operand.base, 0, operand.high)]
+        elif isinstance(operand, tuple):
+            for member in operand:
+                yield from self._words(member)
+        elif isinstance(operand, np.ndarray):
+            yield 0, self._column(operand), 0
+        else:
+            yield 0, 0, int(operand or 0)
+
+    def _column(self, values: Array | None) -> int:
+        if values is None:
+            return 0
+        assert values.shape == (self.items,)
+        return self._columns.setdefault(values.astype(np.int64).tobytes(), len(self._columns))
+
+    @functools.cached_property
+    def _fixed_words(self) -> list[int]:
+        varying = np.frombuffer(b"".join(self._columns), np.int64).reshape(-1, self.items).T
+        code, table = self.table(self._code).offset, self.table(varying).offset
+        mode = _FLUSH_DENORMALS * self._flush
+        return [code, len(self._code), table, len(self._columns), self.items, self._span, mode]
+
+    def run(self, *arrays: Array) -> None:
+        """The arrays are dense and aligned, and are those that `argument` announced."""
+        assert [array.nbytes for array in arrays] == self._argument_bytes
+        units = -(-self.items // self._span)
+        threads = max(1, min(get_num_threads(), units, self._cost // _COST_PER_THREAD))
+        memory, scratch = _scratch.memory, _scratch.address
+        if memory.size < threads * self._scratch_bytes + CACHE_LINE:
+            memory = np.empty(threads * self._scratch_bytes + CACHE_LINE, np.uint8)
+            scratch = round_up(memory.ctypes.data, CACHE_LINE)
+            if memory.size <= _KEPT_SCRATCH_BYTES:
+                _scratch.memory, _scratch.address = memory, scratch
+        rest = [threads, 0, self._scratch_bytes, *self._fixed_words, 0, scratch]
+        rest += [array.ctypes.data for array in arrays]
+        at_once = threads * max(1, units * _COST_PER_CALL // (1 + self._cost))
+        for first in range(0, units, at_once):
+            job = np.array([first, min(first + at_once, units), *rest], np.int64)
+            pool.POOL.run(job, threads)
+            if job[pool.FAILED]:
+                raise IndexError("A kernel reached outside its array.")
+
+
+def _type_of(operand: Any) -> Any:
+    if isinstance(operand, Place):
+        return operand.kind
+    if isinstance(operand, tuple):
+        return _tuple_type(type(operand), *map(_type_of, operand))
+    return types.none if operand is None else types.int64
+
+
+@functools.cache
+def _tuple_type(kind: type, *members: Any) -> Any:
+    return types.BaseTuple.from_types(members, kind)
+
+
+def round_up(size: Any, multiple: int) -> Any:
+    return -(-size // multiple) * multiple
+
+
+def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
+    """A load that straddles two cache lines costs double."""
+    memory = np.empty(size + CACHE_LINE, dtype)
+    return memory[-memory.ctypes.data % CACHE_LINE // dtype.itemsize :][:size]
+
+
+def dense(array: Array) -> Array:
+    """The array, or a copy of it, in C order and aligned."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def check_gradient(g: Array, shape: tuple[int, ...]) -> None:
+    if g.shape != shape:
+        raise ValueError(f"The gradient has shape {g.shape}, but the output has {shape}.")
+
+
+def offsets(counts: Sequence[int], pitches: Sequence[int]) -> Array:
+    """Those of a grid's points, in C order."""
+    axes = [np.arange(count) * pitch for count, pitch in zip(counts, pitches, strict=True)]
+    return functools.reduce(np.add.outer, axes).ravel()

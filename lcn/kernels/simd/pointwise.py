@@ -1,0 +1,82 @@
+"""Makes a step of a function that looks at one pixel at a time."""
+
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from lcn.kernels.runtime.jit import inline
+from lcn.kernels.simd.vectors import VectorType, lanes_of, splat
+from lcn.kernels.simd.views import I64, INDEX, Memory, View, ViewType
+
+
+class Rows(NamedTuple):
+    """An operand that varies. With a pitch of 0, one row stands for all."""
+
+    values: View
+    pitch: int
+
+
+def _row_start(context: Any, builder: Any, kind: Any, operand: Any, row: Any, column: Any) -> Any:
+    view, pitch = cgutils.unpack_tuple(builder, operand)
+    return Memory(context, builder, kind[0], view), builder.add(builder.mul(row, pitch), column)
+
+
+@intrinsic
+def _read(typing: Any, like: Any, operands: Any, row: Any, column: Any) -> Any:
+    """A register of each operand. A bare view points to a constant."""
+    result = types.UniTuple(VectorType(like.dtype), len(operands))
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        registers = []
+        for kind, operand in zip(
+            operands, cgutils.unpack_tuple(builder, arguments[1]), strict=True
+        ):
+            if isinstance(kind, ViewType):
+                memory = Memory(context, builder, kind, operand)
+                registers.append(splat(builder, memory.load_value(I64(0)), memory.lanes))
+            else:
+                memory, at = _row_start(context, builder, kind, operand, *arguments[2:])
+                registers.append(memory.load(at))
+        vectors = [cgutils.pack_array(builder, [register]) for register in registers]
+        return context.make_tuple(builder, result, vectors)
+
+    return result(like, operands, INDEX, INDEX), lower
+
+
+@intrinsic
+def _write(typing: Any, operands: Any, row: Any, column: Any, results: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        single = isinstance(results, VectorType)
+        vectors = [arguments[3]] if single else cgutils.unpack_tuple(builder, arguments[3])
+        for operand, vector in zip(
+            cgutils.unpack_tuple(builder, arguments[0]), vectors, strict=True
+        ):
+            memory, at = _row_start(context, builder, operands[0], operand, *arguments[1:3])
+            memory.store(at, builder.extract_value(vector, 0))
+        return context.get_dummy_value()
+
+    return types.none(operands, INDEX, INDEX, results), lower
+
+
+class Pointwise(NamedTuple):
+    step: Callable[..., None]
+    results: int
+
+
+def pointwise(function: Callable[..., Any]) -> Pointwise:
+    """From a function of vectors, which returns one or a tuple. Outputs may replace inputs."""
+    at_one_pixel = inline(function)
+
+    def each_pixel(
+        outputs: tuple[Rows, ...], inputs: tuple[Rows | View, ...], rows: int, columns: int
+    ) -> None:
+        like = outputs[0].values
+        for row in range(rows):
+            for column in range(0, columns, lanes_of(like)):
+                _write(outputs, row, column, at_one_pixel(*_read(like, inputs, row, column)))
+
+    each_pixel.__name__ = function.__name__
+    return Pointwise(each_pixel, len(typing.get_args(function.__annotations__["return"])) or 1)
