@@ -14,6 +14,7 @@ import numpy as np
 from lcn import checks
 from lcn.backends import backend_for, numpy
 from lcn.backends.base import Backend
+from lcn.backends.torch_entry import compilable
 from lcn.formulas import Tensor
 from lcn.layout import Kind, layout_of
 from lcn.options import Options
@@ -37,7 +38,7 @@ def _checked_mask(backend: Backend, mask: Any, x: Tensor) -> Tensor:
             f"mask must be boolean, and True where a pixel is valid; got dtype {mask.dtype}. "
             "If zeros mark the invalid pixels, pass mask > 0."
         )
-    return backend.as_tensor(mask)
+    return backend.as_mask(mask, x)
 
 
 def _windowed(
@@ -74,6 +75,7 @@ def _unwindowed(
     return layout.from_batch(backend, y, x)
 
 
+@compilable
 def local_contrast_norm(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -141,6 +143,7 @@ def local_contrast_norm(
     return _windowed("lcn", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def jarrett_norm(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -173,6 +176,7 @@ def jarrett_norm(
     return _windowed("jarrett", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def subtractive_norm(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -200,6 +204,7 @@ def subtractive_norm(
     return _windowed("subtractive", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def divisive_norm(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -230,6 +235,7 @@ def divisive_norm(
     return _windowed("divisive", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def local_standardize(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -264,6 +270,7 @@ def local_standardize(
     return _windowed("standardize", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def local_moments(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -296,6 +303,7 @@ def local_moments(
     return mean, deviation
 
 
+@compilable
 def pinto_norm(
     x: Any,
     kernel_shape: KernelShape | None = None,
@@ -327,6 +335,7 @@ def pinto_norm(
     return _windowed("pinto", options, x, axes, mask, channel_axis, fused)
 
 
+@compilable
 def local_response_norm(
     x: Any,
     size: int = 5,
@@ -358,6 +367,7 @@ def local_response_norm(
     return _unwindowed(settings, x, None, channel_axis, fused)
 
 
+@compilable
 def global_contrast_norm(
     x: Any,
     threshold: float = 1e-8,
@@ -404,6 +414,7 @@ def _option_names(function: Callable[..., Tensor]) -> list[str]:
     return list(inspect.signature(function).parameters)[1:]
 
 
+@compilable
 def normalize(x: Any, method: str = "lcn", **options: Any) -> Tensor:
     """Apply the function that `METHODS` lists under ``method``, with its options.
 

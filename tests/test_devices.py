@@ -17,9 +17,11 @@ from lcn.settings import Convolution, Pooling, Table
 
 
 @pytest.fixture
-def on_device(library, device):
+def on_device(library, device, monkeypatch):
     if device == "cpu":
         pytest.skip("needs --device")
+    if device == "jax":  # Rehearse a GPU's path, on which no input reaches the CPU's kernels.
+        monkeypatch.setattr("lcn.backends.jax_primitive.FEWEST_VALUES", np.inf)
     return library
 
 

@@ -18,6 +18,8 @@ def test_page_runs(library, page, tmp_path, monkeypatch):
     monkeypatch.setattr("lcn.load_backend", lambda name=None: library)
     names = {}
     for block in BLOCKS[page]:
+        for optional in re.findall(r"^import (torch|jax)$", block, re.MULTILINE):
+            pytest.importorskip(optional)
         if "from theano" not in block or library.__name__ == "theano":
             exec(block, names)
     assert "lcn" in names

@@ -7,11 +7,15 @@ from typing import Any
 from lcn.backends.base import Backend
 from lcn.backends.graph import GraphBackend
 
+# By the package that defines a value's type.
+_BACKENDS = {name: name for name in ("theano", "pytensor", "dask", "torch", "jax")}
+_BACKENDS["jaxlib"] = "jax"
+
 
 @functools.cache
 def _for_type(kind: type) -> Backend:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    name = next((name for name in ("theano", "pytensor", "dask") if name in packages), "numpy")
+    name = next((name for package, name in _BACKENDS.items() if package in packages), "numpy")
     return importlib.import_module(f"lcn.backends.{name}").BACKEND
 
 

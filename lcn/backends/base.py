@@ -41,6 +41,10 @@ class Backend(ABC):
     def as_tensor(self, x: Any) -> Tensor:
         """The library's own tensor type."""
 
+    def as_mask(self, mask: Any, x: Tensor) -> Tensor:
+        """A mask as a tensor on the device of ``x``."""
+        return self.as_tensor(mask)
+
     def static_shape(self, x: Tensor) -> Shape:
         """The sizes that are known now, and None for the others."""
         return tuple(size if isinstance(size, int) else None for size in x.shape)

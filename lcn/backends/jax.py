@@ -1,45 +1,58 @@
-"""How PyTensor's JAX mode runs our Ops. Sizes are concrete here, even if the graph's are not."""
+"""JAX arrays: the kernels on one CPU device, and the formulas wherever else a program runs."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from pytensor.link.jax.dispatch import jax_funcify
+from numpy.typing import NDArray
 
-from lcn import formulas
-from lcn.backends import nodes
-from lcn.backends.eager import EagerOperations
-from lcn.backends.nodes import lowerings
-from lcn.backends.pytensor import PyTensorOp
+from lcn.backends import integers
+from lcn.backends.base import Backend, float_type
+from lcn.backends.jax_primitive import OPERATIONS, Call
 from lcn.formulas import Tensor
 from lcn.settings import Settings
 
 
-def normalize(settings: Settings, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    return formulas.normalize(EagerOperations(jnp), x, settings, mask)
-
-
-def normalize_gradient(
-    settings: Settings, x: Tensor, g: Tensor, mask: Tensor | None = None
+@functools.partial(jax.jit, static_argnames=("settings", "fused", "dtype"))
+def normalize(
+    settings: Settings, x: Tensor, mask: Tensor | None, fused: bool, dtype: Any
 ) -> Tensor:
-    return lowerings.pull_back(functools.partial(normalize, settings, mask=mask), x, g)
+    """``dtype`` is that of the result. A half type is computed in float32."""
+    if x.size == 0:
+        return x.astype(dtype)
+    precision = jnp.float64 if dtype == jnp.float64 else jnp.float32
+    if integers.may_lose_digits(x.dtype, precision, settings):
+        x = integers.as_floats(OPERATIONS, x, settings, mask, lambda a: a.astype(float))
+    else:
+        x = x.astype(precision)
+    operands = (x,) if mask is None else (x, mask)
+    call = Call(settings)
+    return (call.bind if fused else call.formula)(*operands).astype(dtype)
 
 
-_LOWERINGS: dict[type, Callable[..., Tensor]] = {
-    nodes.Normalize: normalize,
-    nodes.NormalizeGradient: normalize_gradient,
-    **lowerings.LAYERS,
-}
+def _result_type(dtype: Any) -> Any:
+    return dtype if jnp.issubdtype(dtype, jnp.floating) else float_type(dtype)
 
 
-@jax_funcify.register(PyTensorOp)
-def _lower(op: PyTensorOp, node: Any, **options: Any) -> Callable[..., Tensor]:
-    if isinstance(op.node, nodes.Normalize) and op.node.converts_to:
-        return functools.partial(op.node.plain, EagerOperations(jnp), widest=float)
-    count = op.node.float_inputs or len(node.inputs)
-    function, dtype = _LOWERINGS[type(op.node)], node.outputs[0].dtype
-    # PyTensor hands its scalar constants to JAX untyped, so a float32 can arrive as float64.
-    return lambda *inputs: function(
-        op.node.settings, *(jnp.asarray(a, dtype) for a in inputs[:count]), *inputs[count:]
-    )
+class JaxBackend(Backend):
+    def as_tensor(self, x: Any) -> Tensor:
+        return x if isinstance(x, jax.Array) else jnp.asarray(x)
+
+    def as_float(self, x: Any) -> Tensor:
+        x = self.as_tensor(x)
+        return x if _result_type(x.dtype).itemsize == 8 else x.astype(jnp.float32)
+
+    def constant(self, array: NDArray[Any], like: Tensor) -> Tensor:
+        return jnp.asarray(array, like.dtype)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        return jnp.matmul(a, b, precision="highest")  # A GPU's default keeps three digits.
+
+    def normalize(
+        self, x: Tensor, settings: Settings, fused: bool, mask: Tensor | None = None
+    ) -> Tensor:
+        return normalize(settings, x, mask, fused, _result_type(x.dtype))
+
+
+BACKEND = JaxBackend()

@@ -58,7 +58,7 @@ def _call_from_numba(op: PyTensorOp, node: Any, **options: Any) -> tuple[Any, st
 @graph_rewriter
 def register_with_jax(graph: Any) -> None:
     """JAX is optional and slow to import, so wait until a graph is compiled for it."""
-    importlib.import_module("lcn.backends.jax")
+    importlib.import_module("lcn.backends.jax_pytensor")
 
 
 optdb.register("lcn_register_with_jax", register_with_jax, "jax", position=100)
