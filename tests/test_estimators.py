@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 from sklearn.utils.estimator_checks import check_estimator
 
-from lcn.preprocessing import ZCA, DivisiveNormalization, MeanSubtraction
+from lcn.preprocessing import ZCA, DivisiveNormalization, MeanSubtraction, Normalizer
 from lcn.recognition import LinearClassifier, PyramidMatchSVM
 
 
@@ -38,6 +38,10 @@ class SVMOnMatrices(PyramidMatchSVM):
         return super().predict(as_images(X))
 
 
+OF_NORMALIZER = {
+    "check_no_attributes_set_in_init": "The method decides the options, so no signature has them.",
+    "check_n_features_in_after_fitting": "It learns nothing, and takes images of any size.",
+}
 OF_IMAGES = dict.fromkeys(
     ["check_n_features_in_after_fitting", "check_estimators_empty_data_messages"],
     "It wants an error that counts a matrix's columns, and ours gives the shape of the images.",
@@ -45,11 +49,13 @@ OF_IMAGES = dict.fromkeys(
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")  # Labels of NaN.
 @pytest.mark.parametrize(
     ("estimator", "cannot_apply"),
     [
         (ZCA(), {}),
         (MeanSubtraction(), {}),
+        (Normalizer("gcn", axes=1), OF_NORMALIZER),
         (DivisiveOnMatrices(3, channel_axis=1), OF_IMAGES),
         (LinearClassifier([0.1, 0.01], progress=False), {}),
         (SVMOnMatrices(levels=1), OF_IMAGES),

@@ -54,7 +54,7 @@ def test_no_nearby_weights_are_likelier(fitted, centred):
 
     b, c = fitted.biases_, fitted.weights_
     assert (c >= 0).all() and not c[:, 1, 2].any()
-    assert (b >= 0.999e-3 * (centred**2).mean(axis=(0, 2, 3))).all()
+    assert (b >= 2.999e-3 * (centred**2).mean(axis=(0, 2, 3))).all()
     best = loss(b, c)
     assert loss(1.1 * b, c) > best
     for step in np.eye(c.size).reshape(-1, *c.shape):

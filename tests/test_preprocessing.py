@@ -120,6 +120,8 @@ def test_another_sample_shape_is_refused(rng, transformer):
         (DivisiveNormalization(), np.ones((2, 8, 8, 3)), "channel_axis=-1"),
         (Normalizer("jarrett", channel_axis=0), np.ones((2, 3, 8, 8)), "mix samples"),
         (Normalizer("jarrett", channel_axis=-1), np.ones((8, 8, 3)), "batch of images"),
+        (Normalizer(axes=(-3, -1)), np.ones((8, 8, 8)), "mix samples"),
+        (Normalizer(), np.ones((2, 1, 8, 8, 8)), "frames or volumes"),
         (Normalizer(kernel_shape=4), np.ones((2, 8, 8)), "kernel_shape"),
         (Normalizer(), np.ones((20, 64)), "batch of images"),
     ],
@@ -152,6 +154,45 @@ def test_normalizer_treats_the_first_axis_as_samples(rng, method):
     assert_array_equal(Normalizer(method).fit_transform(x[:, 0]), expected[:, 0])
 
 
+@pytest.mark.parametrize(
+    ("method", "shape", "options"),
+    [
+        ("lcn", (4, 30), dict(axes=-1, window=[1, 2, 1], epsilon=0.5)),
+        ("jarrett", (4, 6, 7), dict(axes=(1, 2))),
+        ("jarrett", (4, 3, 20), dict(axes=2, channel_axis=1)),
+        ("lcn", (4, 2, 5, 6, 7), dict(axes=(2, 3, 4), kernel_shape=3)),
+        ("gcn", (4, 2, 5, 6, 7), {}),
+        ("lrn", (4, 6, 5), dict(channel_axis=-1, alpha=1)),
+    ],
+)
+def test_normalizer_takes_any_batch_and_keeps_samples_apart(rng, method, shape, options):
+    x, options = rng.standard_normal(shape), options | {"fused": False}
+    y = Normalizer(method, **options).fit_transform(x)
+    if (method, x.ndim) == ("jarrett", 3) and "channel_axis" not in options:
+        options["channel_axis"] = 0  # Alone, a sample's axis of length 1 serves as its maps.
+    for i in range(len(x)):
+        assert_allclose(y[i, None], lcn.normalize(x[i, None], method, **options), atol=1e-12)
+
+
+def test_normalizer_takes_masks(rng):
+    x, valid = rng.standard_normal((3, 6, 7)), rng.random((3, 6, 7)) > 0.2
+    x[~valid] = np.nan
+    expected = lcn.jarrett_norm(x[:, None], mask=valid[:, None], fused=False)[:, 0]
+    assert_array_equal(Normalizer("jarrett", mask=valid, fused=False).fit_transform(x), expected)
+    masked = Normalizer("jarrett", fused=False).fit_transform(np.ma.masked_invalid(x))
+    assert_array_equal(masked.mask, ~valid)
+    assert_array_equal(masked.filled(0), expected)
+    with pytest.raises(TypeError, match="masked array"):
+        ZCA().fit(np.ma.masked_invalid(x))
+
+
+def test_normalizer_options_are_attributes(rng):
+    x, normalizer = rng.standard_normal((2, 1, 8, 8)), Normalizer("gcn", scale=2.0)
+    assert normalizer.scale == 2.0
+    normalizer.scale = 3.0
+    assert clone(normalizer).fit_transform(x).std() == pytest.approx(3)
+
+
 def flatten(batch):
     return batch.reshape(len(batch), -1)
 
@@ -177,3 +218,16 @@ def test_fitted_transformers_apply_to_symbolic_variables(library, quick_mode, rn
     forward, back = library.function([x], [y, fitted.inverse_transform(y)], mode=quick_mode)(data)
     assert_allclose(forward, fitted.transform(data), atol=1e-5)
     assert_allclose(back, fitted.inverse_transform(forward), atol=1e-5)
+
+
+@pytest.mark.parametrize("transformer", [ZCA(), ZCA(n_components=3), MeanSubtraction("channel")])
+@pytest.mark.parametrize(("module", "maker"), [("torch", "tensor"), ("jax.numpy", "asarray")])
+def test_fitted_transformers_apply_to_tensors(rng, transformer, module, maker):
+    data = rng.integers(0, 9, (8, 2, 3, 5), "uint8")
+    x = getattr(pytest.importorskip(module), maker)(data)
+    fitted = clone(transformer).fit(x)
+    y = fitted.transform(x)
+    back = fitted.inverse_transform(y)
+    assert type(y) is type(back) is type(x) and str(y.dtype).endswith("float32")
+    assert_allclose(np.asarray(y), fitted.transform(data), atol=1e-4)
+    assert_allclose(np.asarray(back), fitted.inverse_transform(np.asarray(y)), atol=1e-4)

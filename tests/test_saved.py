@@ -65,4 +65,6 @@ def test_a_pickled_network_and_a_resumed_checkpoint(library, tmp_path):
     )
     assert_allclose(losses, old["losses"], rtol=1e-4)
     for name, value in old["trained"].parameters.items():
-        assert_allclose(network.parameters[name], value, atol=1e-4, err_msg=name)
+        # LCN cancels this gain, so its gradient is rounding, which Adam takes at full size.
+        atol = 0.02 if name == "stage1.gain" else 1e-4
+        assert_allclose(network.parameters[name], value, atol=atol, err_msg=name)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from lcn.backends import backend_for, graph_backend_for, numpy
+from lcn.backends import backend_for, numpy
 from lcn.backends.base import float_type
 from lcn.estimators import BatchEstimator, check_not_empty, checked_array
 from lcn.formulas import Tensor
@@ -70,8 +70,7 @@ class ImageTransformer(TransformerMixin, BatchEstimator, auto_wrap_output_keys=N
         check_is_fitted(self)
         X = batch(X, finite=True)
         backend: Any = backend_for(X)
-        shape = graph_backend_for(X, "transform").static_shape(X) if backend.symbolic else X.shape
-        self._check_samples(tuple(shape[1:]))
+        self._check_samples(backend.static_shape(X)[1:])
         if hasattr(backend, "as_float"):
             return backend.as_float(X)
         return X.astype(float_type(X.dtype), copy=False)

@@ -21,20 +21,20 @@ from lcn.windows import KernelShape, odd_size
 
 Array = NDArray[Any]
 
-# As a share of a map's mean square. Flat regions would drive an unbounded bias to zero.
-_SMALLEST_BIAS = 1e-3
+# As a share of a map's mean square. Flat regions would drive an unbounded bias to zero, and with a
+# smaller one the inverse of a float32 photograph keeps fewer than four digits.
+_SMALLEST_BIAS = 3e-3
 
 
-def _as_convolution(weights: Array) -> tuple[Convolution, Array]:
+def _as_convolution(weights: Array) -> Convolution:
     """What sums the neighbours of each pixel under (..., rows, columns) weights."""
     rows, columns = weights.shape[-2:]
-    return Convolution((1, 1), (rows // 2, columns // 2)), weights[..., ::-1, ::-1].copy()
+    return Convolution((1, 1), (rows // 2, columns // 2), flip=False)
 
 
 def _variances(squares: Array, bias: float, weights: Array) -> Array:
     """``b + Σ c · x²`` for (samples, 1, rows, columns)."""
-    settings, filters = _as_convolution(weights[None, None])
-    return convolution.forward(settings, squares, filters) + bias
+    return convolution.forward(_as_convolution(weights), squares, weights[None, None]) + bias
 
 
 def _sums_of_squares(batch: Array) -> Array:
@@ -48,15 +48,14 @@ def _losses_and_gradients(batch: Array, scales: Array, biases: Array, weights: A
     """A row for each map: the sum of ``log v + x² / v``, and its gradients for b and c."""
     sums = np.zeros((len(scales), 2 + weights[0].size))
     for m, row in enumerate(sums):
-        settings, filters = _as_convolution(weights[m, None, None])
+        settings, filters = _as_convolution(weights), weights[m, None, None]
         for part in blocks(batch[:, m, None]):
             squares = np.square(np.divide(part, scales[m], dtype=np.float64, order="C"))
             variances = _variances(squares, biases[m], weights[m])
             ratios = squares / variances
             slopes = (1 - ratios) / variances
             row[:2] += np.log(variances).sum() + ratios.sum(), slopes.sum()
-            to_filters = convolution.filter_gradient(settings, squares, filters, slopes)
-            row[2:] += to_filters.ravel()[::-1]
+            row[2:] += convolution.filter_gradient(settings, squares, filters, slopes).ravel()
     return sums
 
 
@@ -158,7 +157,7 @@ class DivisiveNormalization(ImageTransformer):
     Attributes
     ----------
     biases_ : (maps,) array
-        Each map's ``b``: at least a thousandth of its mean square.
+        Each map's ``b``: at least 0.003 of its mean square.
     weights_ : (maps, rows, columns) array
         Each map's ``c``, laid out as the neighbours are. The centre is 0.
     """
@@ -198,7 +197,8 @@ class DivisiveNormalization(ImageTransformer):
     def _in_graph(self, x: Tensor) -> Tensor:
         backend = graph_backend_for(x, "DivisiveNormalization")
         diagonal = np.eye(len(self.weights_))[:, :, None, None] * self.weights_
-        settings, filters = _as_convolution(diagonal.astype(x.dtype))
+        settings = _as_convolution(diagonal)._replace(flip=True)  # As ConvLayer has it.
+        filters = diagonal[..., ::-1, ::-1].astype(x.dtype, order="C")
         # In units of √b, so that the squares stay in range whatever the scale of the images.
         x = x * (self.biases_**-0.5).astype(x.dtype).reshape(1, -1, 1, 1)
         sums = backend.convolve(x * x, backend.as_tensor(filters), filters.shape, settings)

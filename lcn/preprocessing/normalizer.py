@@ -83,14 +83,19 @@ class Normalizer(ImageTransformer):
 def _normalize(X: Tensor, /, method: str, **options: Any) -> Tensor:
     checks.choice("method", method, functional.METHODS)
     axes, maps = options.get("axes"), options.get("channel_axis")
-    for name, value in ("axes", axes), ("channel_axis", maps):
-        if np.isin(np.asarray(value, object), [0, -X.ndim]).any():
+    spanned = [] if axes is None else list(checks.one_or_many(axes))
+    for name, value, named in ("axes", axes, spanned), ("channel_axis", maps, [maps]):
+        if 0 in named or -X.ndim in named:
             raise ValueError(f"{name}={value} would mix samples, which lie along axis 0 of X.")
 
-    if axes is None and X.ndim == 3 and maps is None:
-        if np.ndim(options.get("mask", 0)) == 3:
-            options["mask"] = _with_one_map(options["mask"])
-        return functional.normalize(_with_one_map(X), method, **options | {"channel_axis": 1})[:, 0]
+    if maps is None and (X.ndim == 3 if axes is None else len(spanned) == X.ndim - 1):
+        options["channel_axis"] = 1  # Nothing is left for the maps, so each sample has one.
+        if axes is not None:
+            options["axes"] = [axis + (axis > 0) for axis in spanned]
+        if (mask := options.get("mask")) is not None:
+            mask = mask if hasattr(mask, "ndim") else np.asarray(mask)
+            options["mask"] = _with_one_map(mask) if mask.ndim == X.ndim else mask
+        return functional.normalize(_with_one_map(X), method, **options)[:, 0]
     if axes is None and X.ndim < 4 and not (method == "lrn" and maps is not None):
         raise ValueError(
             "X must be a batch of images: 4 axes, or 3 for grey images without channel_axis; "
@@ -101,4 +106,5 @@ def _normalize(X: Tensor, /, method: str, **options: Any) -> Tensor:
 
 
 def _with_one_map(grey: Any) -> Tensor:
-    return (np.asarray(grey) if isinstance(grey, list) else grey)[:, None, :, :]
+    # Theano cannot add an axis unless the index names all the others.
+    return grey[(slice(None), None) + (slice(None),) * (grey.ndim - 1)]
