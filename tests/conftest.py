@@ -1,3 +1,5 @@
+import collections
+import math
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,20 @@ ROOT = Path(__file__).parent.parent
 def pytest_addoption(parser):
     parser.addoption("--backend", help="theano or pytensor; default: Theano if it is installed")
     parser.addoption("--device", default="cpu", help="with -m device: opencl0:0, jax or gpu")
+    parser.addoption("--cases", type=int, help="run at most this many cases of each test")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m reads the marks.
+def pytest_collection_modifyitems(config, items):
+    cases = collections.defaultdict(list)
+    for item in items:
+        cases[item.nodeid.partition("[")[0]].append(item)
+        if "library" in item.fixturenames:
+            item.add_marker("library")
+    if most := config.getoption("--cases"):
+        kept = {item for all_ in cases.values() for item in all_[:: math.ceil(len(all_) / most)]}
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session")
