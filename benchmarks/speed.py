@@ -1,57 +1,21 @@
-"""Check each contender's values, time it in a process of its own, and print the ratios."""
+"""Check each contender's values, time it in a process of its own, and judge the ratios."""
 
 import argparse
 import contextlib
-import json
-import math
-import subprocess
 import sys
+import time
 from pathlib import Path
 
 import cases as suites
 import report
 from cases import Case
-from contenders import CONTENDERS, probe
-from report import Times
-from timing import FAIR_ENVIRONMENT
+from contenders import CONTENDERS, is_peer
+from race import Result, Worker, race
 
 import lcn
 
-ON_DEVICES = ["copy", "lcn PyTensor", "PyTorch", "PyTorch compiled", "JAX"]
-TOO_SLOW_FOR_THE_GRID = ["hand-made Theano", "SciPy"]
-
-
-def expected_values(case: Case) -> list[list[float]]:
-    """From lcn in float64 on the CPU, which the tests hold to an independent reference."""
-    library = lcn.load_backend("pytensor")
-    x, g = library.tensor.dtensor4(), library.tensor.dtensor4()
-    y = lcn.normalize(x, case.method, **case.options())
-    outputs = [y, library.grad(None, x, known_grads={y: g})][: 1 + case.gradient]
-    function = library.function([x, g], outputs, mode="FAST_COMPILE", on_unused_input="ignore")
-    return [probe(case.maps_first(result)).tolist() for result in function(*case.data())]
-
-
-def start(name: str, python: str) -> subprocess.Popen[str]:
-    command = [python, str(Path(__file__).with_name("contenders.py")), name]
-    return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=FAIR_ENVIRONMENT, text=True
-    )
-
-
-def race(case: Case, processes: dict[str, subprocess.Popen[str]]) -> Times:
-    """All take turns on one case, so that a drift in the machine's speed touches them alike."""
-    expected, found = expected_values(case), {}
-    for name, process in processes.items():
-        peer = report.fastest_peer(found)
-        request = [case, expected, found[peer][0] if peer else math.inf]
-        print(json.dumps(request), file=process.stdin, flush=True)
-        answer = next((line for line in process.stdout if line.startswith("result ")), None)
-        if answer is None:
-            raise SystemExit(f"{name} failed. Install it, or leave it out with --skip '{name}'.")
-        if result := json.loads(answer.removeprefix("result ")):
-            found[name] = tuple(result)
-    print(f"{case}: {json.dumps(found)}", file=sys.stderr)
-    return found
+CPU_ONLY = ["before", "lcn NumPy", "OpenCV", "SciPy"]
+DEVICES_ONLY = ["lcn PyTorch", "lcn JAX"]  # On the CPU, tensors.py times these.
 
 
 def chosen_cases(args: argparse.Namespace) -> list[Case]:
@@ -66,44 +30,80 @@ def chosen_cases(args: argparse.Namespace) -> list[Case]:
         for case in inputs(method)
         for gradient in (False, True)
         if not (gradient and (args.forward_only or case.dtype == "uint8"))
+        and any(words in case.label() for words in args.rows)
     ]
+
+
+def chosen_workers(args: argparse.Namespace) -> dict[str, Worker]:
+    elsewhere = DEVICES_ONLY if args.device == "cpu" else CPU_ONLY
+    skipped = [*args.skip, *["hand-made Theano"] * args.grid, *elsewhere]
+    workers = {}
+    for name in CONTENDERS:
+        python = args.theano_python if "Theano" in name else sys.executable
+        checkout = args.before if name == "before" else Path(lcn.__file__).parent.parent
+        if python and checkout and name not in skipped and not (args.no_peers and is_peer(name)):
+            workers[name] = Worker(name, python, checkout.resolve())
+    return workers
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add, inputs = parser.add_argument, parser.add_mutually_exclusive_group()
+    add("--methods", nargs="+", choices=lcn.METHODS, default=list(lcn.METHODS))
+    inputs.add_argument("--shapes", nargs="+", help="such as 128x3x32x32")
+    inputs.add_argument("--grid", action="store_true", help="many sizes, options and types")
+    add("--rows", nargs="+", default=[""], help="only inputs so labelled, such as 13×13 or mask")
+    add("--forward-only", action="store_true")
+    add("--skip", nargs="+", choices=CONTENDERS, default=[], metavar="CONTENDER")
+    add("--no-peers", action="store_true", help="only lcn, --before and the copy")
+    add("--before", type=Path, help="another checkout of lcn, whose kernels run too")
+    add("--theano-python", help="the Python of Theano's environment; else Theano is left out")
+    add("--device", choices=["cpu", "gpu", "jax"], default="cpu", help="jax rehearses gpu on a CPU")
+    add("--results", type=Path, help="a JSON-lines file to add to; its cells are not timed again")
+    add("--report", action="store_true", help="time nothing, and report on --results")
+    add("--plot", type=Path, help="an image file to draw the ratios in")
+    args = parser.parse_args()
+    if args.before and not (args.before / "lcn" / "__init__.py").is_file():
+        parser.error(f"--before must be a checkout of lcn; {args.before} has no lcn/__init__.py")
+    if args.report and not (args.results and args.results.is_file()):
+        parser.error("--report needs --results, and a file that an earlier run wrote")
+    if not chosen_cases(args):
+        parser.error(f"no input has a label that matches --rows {' '.join(args.rows)}")
+    return args
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--methods", nargs="+", choices=lcn.METHODS, default=list(lcn.METHODS))
-    inputs = parser.add_mutually_exclusive_group()
-    inputs.add_argument("--shapes", nargs="+", help="such as 128x3x32x32")
-    inputs.add_argument("--grid", action="store_true", help="many sizes, options and types")
-    parser.add_argument("--plot", type=Path, help="an image file to draw the ratios in")
-    parser.add_argument("--forward-only", action="store_true")
-    parser.add_argument("--skip", nargs="+", choices=CONTENDERS, default=[], metavar="CONTENDER")
-    parser.add_argument(
-        "--theano-python",
-        help="the Python of an environment with Theano and lcn; without it, Theano is left out",
-    )
-    parser.add_argument(
-        "--device", choices=["cpu", "gpu", "jax"], default="cpu", help="jax rehearses gpu on a CPU"
-    )
-    args = parser.parse_args()
+    args = arguments()
+    results: dict[Case, Result] = {}
+    if args.results:
+        args.results.touch()
+        saved = map(Result.from_json, args.results.read_text().splitlines())
+        results = {result.case: result for result in saved}  # A cell's last line counts.
+    cases, workers = list(results) if args.report else chosen_cases(args), chosen_workers(args)
 
-    cases, skipped = chosen_cases(args), args.skip + TOO_SLOW_FOR_THE_GRID * args.grid
-    names = [
-        name
-        for name in (CONTENDERS if args.device == "cpu" else ON_DEVICES)
-        if name not in skipped and ("Theano" not in name or args.theano_python)
-    ]
     with contextlib.ExitStack() as stack:
-        pythons = {
-            name: args.theano_python if "Theano" in name else sys.executable for name in names
-        }
-        processes = {name: stack.enter_context(start(name, pythons[name])) for name in names}
-        times = [race(case, processes) for case in cases]
-    print(lcn.describe_backend(lcn.load_backend("pytensor", args.device)))
-    report.print_tables(cases, times, names)
-    report.print_summary(cases, times)
+        for worker in workers.values():
+            stack.callback(worker.close)
+        for number, case in enumerate([] if args.report else cases, 1):
+            old, start = results.get(case), time.monotonic()
+            if old and not old.errors and workers.keys() <= set(old.asked):
+                continue
+            results[case] = race(case, workers)
+            if args.results:
+                with args.results.open("a") as file:
+                    print(results[case].to_json(), file=file)
+            progress = f"{number}/{len(cases)}, {time.monotonic() - start:.0f} s"
+            print(f"[{progress}] {report.verdict(results[case])}", file=sys.stderr)
+
+    if not args.report:
+        print(lcn.describe_backend(lcn.load_backend("pytensor", args.device)))
+    chosen = [results[case] for case in cases]
+    report.print_tables(chosen)
+    report.print_summary(chosen)
     if args.plot:
-        report.plot(cases, times, args.plot)
+        report.plot(chosen, args.plot)
+    if failed := sorted({name for result in chosen for name in result.errors}):
+        raise SystemExit(f"Failed: {', '.join(failed)}. Install them, or name them in --skip.")
 
 
 if __name__ == "__main__":

@@ -14,14 +14,14 @@ FAIR_ENVIRONMENT = os.environ | {
 
 
 def best_seconds(
-    call: Callable[[], object], budget: float = 0.2, give_up: float = math.inf
+    call: Callable[[], object], budget: float = 0.2, give_up: float = math.inf, calls: int = 3
 ) -> float:
-    """The fastest of as many calls as fit in ``budget`` seconds, and of at least three.
+    """The fastest of as many calls as fit in ``budget`` seconds, and of at least ``calls``.
 
     The caller has warmed the call up. One that takes longer than ``give_up`` is tried only twice.
     """
     times: list[float] = []
-    while len(times) < 3 or sum(times) < budget:
+    while len(times) < calls or sum(times) < budget:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
