@@ -21,8 +21,8 @@ def checked_array(X: Any, **options: Any) -> Any:
 
 
 def check_not_empty(X: Any) -> None:
-    if X.size == 0:
-        raise ValueError(f"X is empty: it has shape {X.shape}.")
+    if 0 in X.shape:
+        raise ValueError(f"X is empty: it has shape {tuple(X.shape)}.")
 
 
 class BatchEstimator(BaseEstimator):

@@ -1,4 +1,4 @@
-"""scikit-learn transformers that take and return batches of images, in NumPy or Dask."""
+"""scikit-learn transformers that take and return batches of images. They fit on NumPy or Dask."""
 
 from lcn.preprocessing.divisive import DivisiveNormalization
 from lcn.preprocessing.linear import ZCA, MeanSubtraction

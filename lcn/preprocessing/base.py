@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -28,16 +29,22 @@ def batch(X: Any, finite: bool = False) -> Tensor:
     return X
 
 
-def training_set(X: Any) -> Tensor:
-    """A NumPy or Dask batch of known shape. Its values are not read yet."""
+def data(X: Any) -> Tensor:
+    """A batch that holds values, in its own library."""
     if backend_for(X).symbolic:
         raise TypeError("fit needs data, not a symbolic variable. Fit first, then transform it.")
-    X = batch(X) if is_dask(X) else checked_array(X, ensure_all_finite=False, ensure_min_samples=0)
-    float_type(X.dtype)
-    if math.isnan(X.size):
-        X = X.copy().compute_chunk_sizes()
+    X = batch(X)
     check_not_empty(X)
     return X
+
+
+def training_set(X: Any) -> Tensor:
+    """A NumPy or Dask batch of known shape. Its values are not read yet."""
+    X = data(X)
+    if not is_dask(X):
+        return np.asarray(X)
+    float_type(X.dtype)
+    return data(X.copy().compute_chunk_sizes()) if math.isnan(X.size) else X
 
 
 def maps_axis(X: Tensor, channel_axis: int | None, user: str) -> int | None:
@@ -53,6 +60,7 @@ def maps_axis(X: Tensor, channel_axis: int | None, user: str) -> int | None:
 
 
 def constant(array: NDArray[Any], like: Tensor) -> Tensor:
+    """``array`` in the type of ``like``. Only PyTorch and JAX need it in a form of their own."""
     backend: Any = backend_for(like)
     if hasattr(backend, "constant"):
         return backend.constant(array, like)

@@ -6,7 +6,7 @@ import numpy as np
 
 from lcn import checks, functional
 from lcn.formulas import Tensor
-from lcn.preprocessing.base import ImageTransformer, batch, training_set
+from lcn.preprocessing.base import ImageTransformer, batch, data
 
 # The size and sigma of each windowed method in version 0.1.0, where neither followed the other.
 _FIRST_WINDOWS = {
@@ -68,11 +68,11 @@ class Normalizer(ImageTransformer):
 
     def fit(self, X: Any, y: Any = None) -> "Normalizer":
         """Check the method and its options."""
-        X = training_set(X.data if isinstance(X, np.ma.MaskedArray) else X)
+        X = data(X.data if isinstance(X, np.ma.MaskedArray) else X)
         options = self.get_params()
         options.pop("mask", None)  # It may have a row for each sample.
-        _normalize(np.empty((0, *X.shape[1:]), X.dtype), **options)
-        self.sample_shape_ = X.shape[1:]
+        _normalize(np.empty((0, *X.shape[1:])), **options)
+        self.sample_shape_ = tuple(X.shape[1:])
         return self
 
     def transform(self, X: Any) -> Tensor:
