@@ -64,7 +64,7 @@ def test_zca_refuses_what_cannot_fit_before_it_reads():
 @pytest.mark.parametrize(
     "transformer", [ZCA(), MeanSubtraction("channel"), Normalizer(), DivisiveNormalization(3)]
 )
-@pytest.mark.parametrize("chunks", [(9, -1, -1, -1)])
+@pytest.mark.parametrize("chunks", [(9, -1, -1, -1), (25, 1, 2, -1)])
 def test_dask_batches_of_unknown_length(rng, transformer, chunks):
     x = rng.standard_normal((60, 2, 3, 5))
     x[:9, 0, 0, 0] = -5  # So that a chunk is left empty.
