@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+from helpers import WINDOWED
 from numpy.testing import assert_allclose
 from tensor_cases import (
     MASK,
@@ -42,8 +43,8 @@ def gradient_of(function):
 
 @each_case
 def test_values_and_two_derivatives(float64_kernels, rng, method, options, shape):
-    if method != "pinto" and shape == SHAPE and not options and method not in ("lrn", "gcn"):
-        options = {"kernel_shape": 3}  # Nine taps take XLA seconds.
+    if method in WINDOWED and not options:
+        options = {"kernel_shape": (1, 3)}  # Each tap costs XLA time.
     x, u, v, g = rng.standard_normal((4, *shape))
     function = normalizer(method, **options)
 
