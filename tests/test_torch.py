@@ -24,6 +24,7 @@ import lcn
 
 torch = pytest.importorskip("torch")
 
+from torch.autograd import forward_ad  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 
 from lcn.torch import Normalization  # noqa: E402
@@ -195,13 +196,18 @@ def test_vmap(monkeypatch):
 
 def test_forward_derivatives_are_not_lost():
     """PyTorch takes an operator's missing forward derivative for zero."""
-    x, u = torch.randn(2, 1, 1, 3, 5, dtype=torch.float64)
+    x, u = (torch.randn(1, 1, 3, 5, dtype=torch.float64) for _ in range(2))
     function = normalizer("lcn", kernel_shape=3)
     slope, _ = differences("lcn", x.numpy(), u.numpy(), u.numpy(), kernel_shape=3)
     assert_allclose(torch.func.jvp(function, (x,), (u,))[1], slope, atol=1e-6)
-    with torch.autograd.forward_ad.dual_level():
-        y = function(torch.autograd.forward_ad.make_dual(x, u))
-        assert_allclose(torch.autograd.forward_ad.unpack_dual(y).tangent, slope, atol=1e-6)
+
+    def by_dual_numbers(x, u):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(function(forward_ad.make_dual(x, u))).tangent
+
+    compiled = torch.compile(by_dual_numbers, fullgraph=True, backend="aot_eager")
+    assert_allclose(by_dual_numbers(x, u), slope, atol=1e-6)
+    assert_allclose(compiled(x, u), slope, atol=1e-6)
 
     pull_back = torch.func.vjp(function, x)[1]
     assert_close(torch.func.jvp(pull_back, (x,), (u,))[1], pull_back(u))

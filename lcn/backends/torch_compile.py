@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+from lcn.backends import torch_operators
 from lcn.backends.torch_entry import FUNCTIONS
 
 
@@ -35,7 +36,15 @@ def _outside_graph(name: str, *arguments: Any, **options: Any) -> Any:
     return FUNCTIONS[name](*arguments, **options)
 
 
+@torch.compiler.assume_constant_result
+def _in_forward_mode() -> bool:
+    """Asked while Dynamo traces: its graph enters that mode without telling Python."""
+    return torch_operators.in_forward_mode()
+
+
 def call(name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if _in_forward_mode():
+        options = {**options, "fused": False}
     x = arguments[0] if arguments else options.get("x")
     others = [*arguments[1:], *(v for key, v in options.items() if key not in ("x", "mask"))]
     fits = isinstance(x, torch.Tensor) and _is_plain(others)

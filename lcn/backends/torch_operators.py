@@ -54,13 +54,13 @@ def _decode(text: str) -> Settings:
     return _untagged(json.loads(text))
 
 
-def _in_forward_mode() -> bool:
+def in_forward_mode() -> bool:
     """An operator has no forward derivative, and PyTorch would take it for zero in silence."""
     return bool(forward_ad._current_level >= 0)
 
 
 def _run(kernel: Callable[..., Any], text: str, *tensors: Tensor | None) -> Tensor:
-    if _in_forward_mode():  # Only an exported or compiled program comes here.
+    if in_forward_mode():  # Only an exported or compiled program comes here.
         raise NotImplementedError(
             "This program holds lcn's fused operator, which has no forward-mode derivative. "
             "Build it with fused=False."
@@ -113,7 +113,7 @@ class _Normalize(_Differentiable):
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, None, None]:
         x, mask = ctx.saved_tensors
-        if _in_forward_mode():
+        if in_forward_mode():
             return _formula_gradient(x, g, mask=mask, text=ctx.text), None, None
         return _Gradient.call(x, g, mask, ctx.text), None, None
 
@@ -161,6 +161,6 @@ for _function, _kernel in (_Normalize, _compute), (_Gradient, _compute_gradient)
 
 def normalize(x: Tensor, value: Settings, mask: Tensor | None) -> Tensor:
     """``x`` is on the CPU, and holds integers, float32 or float64."""
-    if _in_forward_mode():
+    if in_forward_mode():
         return torch_formulas.normalize(x, value, mask)
     return _Normalize.call(x, mask, encode(value))
