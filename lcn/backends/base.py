@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from lcn.formulas import Tensor
-from lcn.settings import Local, Settings
-from lcn.windows import REPEATING
+from lcn.settings import Settings
 
 Shape = tuple[int | None, ...]
 
@@ -21,16 +20,6 @@ def float_type(dtype: Any, default: Any = np.float32) -> np.dtype[Any]:
     if given.kind == "f" and given.itemsize in (4, 8):
         return given.newbyteorder("=")
     return np.promote_types(default, np.float32)  # floatX may be float16.
-
-
-def kernel_cannot_serve(settings: Settings, mask: Tensor | None) -> bool:
-    return isinstance(settings, Local) and (
-        mask is not None
-        or len(settings.window.sizes) != 2
-        or settings.border in REPEATING
-        or settings.epsilon != 0
-        or settings.output != "normalized"
-    )
 
 
 class Backend(ABC):

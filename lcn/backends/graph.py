@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lcn.backends.base import Backend, float_type, kernel_cannot_serve
+from lcn.backends.base import Backend, float_type
 from lcn.backends.integers import may_lose_digits
 from lcn.backends.nodes import Node, Normalize, Shape
 from lcn.formulas import Taps, Tensor, Term
@@ -65,7 +65,7 @@ class GraphBackend(Backend):
         as_is = x.dtype == "uint8" or may_lose_digits(x.dtype, floats.dtype, settings)
         x, converts_to = (x, floats.dtype) if as_is else (floats, None)
         node, inputs = Normalize(settings, converts_to), [x] if mask is None else [x, mask]
-        if fused and not kernel_cannot_serve(settings, mask):
+        if fused:
             return self.run(node, *inputs)
         return node.plain(self, *inputs)
 

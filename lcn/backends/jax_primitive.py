@@ -16,7 +16,6 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from lcn import formulas, kernels
-from lcn.backends.base import kernel_cannot_serve
 from lcn.backends.eager import EagerOperations
 from lcn.formulas import Tensor
 from lcn.settings import Settings
@@ -88,10 +87,9 @@ class Call(NamedTuple):
 
 
 def _kernel_fits(context: Any, call: Call) -> bool:
-    module, (x, mask, _) = context.module_context, call.unpack(context.avals_in)
+    module, x = context.module_context, call.unpack(context.avals_in)[0]
     return (
         call.kind != "tangent"
-        and not kernel_cannot_serve(call.settings, mask or None)
         and tuple(module.platforms) == ("cpu",)
         # XLA cannot split a callback between devices, and would gather the batch for it.
         and getattr(module.axis_context, "num_devices", None) == 1

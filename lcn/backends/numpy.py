@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lcn import formulas, kernels
-from lcn.backends.base import Backend, Shape, float_type, kernel_cannot_serve
+from lcn.backends.base import Backend, Shape, float_type
 from lcn.backends.eager import EagerOperations
 from lcn.backends.integers import keeping_digits
 from lcn.settings import Settings
@@ -25,7 +25,7 @@ def normalize(
     """`kernels.normalize`, or its formula, with care for the digits of wide integers."""
 
     def compute(a: Array, precision: np.dtype[Any]) -> Array:
-        if fused and not kernel_cannot_serve(settings, mask):
+        if fused:
             return kernels.normalize(settings, a, precision, *([] if mask is None else [mask]))
         a = np.asarray(a, precision, order="C")
         return formulas.normalize(EagerOperations(np), a, settings, mask) if a.size else a.copy()

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from lcn.backends import torch_formulas, torch_operators
-from lcn.backends.base import Backend, kernel_cannot_serve
+from lcn.backends.base import Backend
 from lcn.formulas import Tensor
 from lcn.settings import Settings
 
@@ -43,7 +43,7 @@ class TorchBackend(Backend):
     ) -> Tensor:
         half = x.is_floating_point() and x.dtype.itemsize < 4
         source = x.float() if half else x
-        if fused and x.is_cpu and not kernel_cannot_serve(settings, mask):
+        if fused and x.is_cpu:
             y = torch_operators.normalize(source, settings, mask)
         else:
             y = torch_formulas.normalize(source, settings, mask)

@@ -5,10 +5,10 @@ steps run. A step is a plain loop over views and integers that knows nothing of 
 once, whichever programs use it.
 """
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numba
@@ -40,7 +40,7 @@ _FLUSH_DENORMALS = 0x8040
 _AnyView: Any = object  # Lets a place stand where the tuples that steps take name a view.
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclasses.dataclass(frozen=True, eq=False, slots=True)
 class Place(_AnyView):
     """An address in a call's array, in scratch or in a table. A step receives it as a view."""
 
@@ -62,6 +62,9 @@ class Place(_AnyView):
         else:
             offset += int(shift)
         return Place(self.kind, self.base, self.low, self.high, offset, varying)
+
+    def as_bytes(self) -> "Place":
+        return dataclasses.replace(self, kind=_view_type(np.dtype(np.float32), np.dtype(np.uint8)))
 
 
 class _Scratch(threading.local):
@@ -101,20 +104,20 @@ class Program:
         self._scratch_bytes = 0
         self._tables: dict[tuple[Any, bytes], Array] = {}
 
-    def argument(self, size: int, stored: DTypeLike = None, step: int = 1) -> Place:
+    def argument(self, size: int, stored: DTypeLike | None = None, step: int = 1) -> Place:
         """The next array that `run` takes. Loads convert every ``step``-th of its values."""
         stored = np.dtype(self.dtype if stored is None else stored)
         self._argument_bytes.append(int(size) * stored.itemsize)
         base = pool.SCRATCH_BASE + len(self._argument_bytes)
         return Place(_view_type(self.dtype, stored, step), base, 0, self._argument_bytes[-1], 0)
 
-    def scratch(self, size: int, dtype: DTypeLike = None) -> Place:
+    def scratch(self, size: int, dtype: DTypeLike | None = None) -> Place:
         """Memory of each thread's own, which starts with any content."""
         low, held = self._scratch_bytes, np.dtype(self.dtype if dtype is None else dtype)
         self._scratch_bytes += round_up(int(size) * held.itemsize, CACHE_LINE)
         return Place(_view_type(self.dtype, held), pool.SCRATCH_BASE, low, self._scratch_bytes, low)
 
-    def constants(self, values: Any, dtype: DTypeLike = None) -> Place:
+    def constants(self, values: Any, dtype: DTypeLike | None = None) -> Place:
         array = np.array(values, self.dtype if dtype is None else dtype, order="C", ndmin=1)
         array = self._tables.setdefault((array.dtype, array.tobytes()), array)
         low = array.ctypes.data

@@ -8,7 +8,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 from lcn.kernels.runtime.jit import inline
-from lcn.kernels.simd.vectors import VectorType, lanes_of, splat
+from lcn.kernels.simd.vectors import VectorType, splat
 from lcn.kernels.simd.views import I64, INDEX, Memory, View, ViewType
 
 
@@ -24,26 +24,35 @@ def _row_start(context: Any, builder: Any, kind: Any, operand: Any, row: Any, co
     return Memory(context, builder, kind[0], view), builder.add(builder.mul(row, pitch), column)
 
 
+def _register_type(operands: Any) -> VectorType:
+    return VectorType(next(kind for kind in operands if not isinstance(kind, ViewType))[0].dtype)
+
+
 @intrinsic
-def _read(typing: Any, like: Any, operands: Any, row: Any, column: Any) -> Any:
+def _lanes(typing: Any, operands: Any) -> Any:
+    return INDEX(operands), lambda *_: I64(_register_type(operands).lanes)
+
+
+@intrinsic
+def _read(typing: Any, operands: Any, row: Any, column: Any) -> Any:
     """A register of each operand. A bare view points to a constant."""
-    result = types.UniTuple(VectorType(like.dtype), len(operands))
+    result = types.UniTuple(_register_type(operands), len(operands))
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         registers = []
         for kind, operand in zip(
-            operands, cgutils.unpack_tuple(builder, arguments[1]), strict=True
+            operands, cgutils.unpack_tuple(builder, arguments[0]), strict=True
         ):
             if isinstance(kind, ViewType):
                 memory = Memory(context, builder, kind, operand)
                 registers.append(splat(builder, memory.load_value(I64(0)), memory.lanes))
             else:
-                memory, at = _row_start(context, builder, kind, operand, *arguments[2:])
+                memory, at = _row_start(context, builder, kind, operand, *arguments[1:])
                 registers.append(memory.load(at))
         vectors = [cgutils.pack_array(builder, [register]) for register in registers]
         return context.make_tuple(builder, result, vectors)
 
-    return result(like, operands, INDEX, INDEX), lower
+    return result(operands, INDEX, INDEX), lower
 
 
 @intrinsic
@@ -51,11 +60,11 @@ def _write(typing: Any, operands: Any, row: Any, column: Any, results: Any) -> A
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         single = isinstance(results, VectorType)
         vectors = [arguments[3]] if single else cgutils.unpack_tuple(builder, arguments[3])
-        for operand, vector in zip(
-            cgutils.unpack_tuple(builder, arguments[0]), vectors, strict=True
-        ):
-            memory, at = _row_start(context, builder, operands[0], operand, *arguments[1:3])
-            memory.store(at, builder.extract_value(vector, 0))
+        places = zip(operands, cgutils.unpack_tuple(builder, arguments[0]), vectors, strict=True)
+        for kind, operand, vector in places:
+            if kind != types.none:
+                memory, at = _row_start(context, builder, kind, operand, *arguments[1:3])
+                memory.store(at, builder.extract_value(vector, 0))
         return context.get_dummy_value()
 
     return types.none(operands, INDEX, INDEX, results), lower
@@ -67,16 +76,15 @@ class Pointwise(NamedTuple):
 
 
 def pointwise(function: Callable[..., Any]) -> Pointwise:
-    """From a function of vectors, which returns one or a tuple. Outputs may replace inputs."""
+    """From a function of vectors, which returns one or a tuple. Outputs may be inputs, or None."""
     at_one_pixel = inline(function)
 
     def each_pixel(
-        outputs: tuple[Rows, ...], inputs: tuple[Rows | View, ...], rows: int, columns: int
+        outputs: tuple[Rows | None, ...], inputs: tuple[Rows | View, ...], rows: int, columns: int
     ) -> None:
-        like = outputs[0].values
         for row in range(rows):
-            for column in range(0, columns, lanes_of(like)):
-                _write(outputs, row, column, at_one_pixel(*_read(like, inputs, row, column)))
+            for column in range(0, columns, _lanes(inputs)):
+                _write(outputs, row, column, at_one_pixel(*_read(inputs, row, column)))
 
     each_pixel.__name__ = function.__name__
     return Pointwise(each_pixel, len(typing.get_args(function.__annotations__["return"])) or 1)

@@ -209,7 +209,7 @@ def load(typing: Any, view: Any, index: Any, pitch: Any, registers: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         memory = _memory(context, builder, signature, arguments)
-        starts = _starts(builder, *arguments[1:3], kind.registers)
+        starts = _starts(builder, arguments[1], arguments[2], kind.registers)
         return cgutils.pack_array(builder, [memory.load(at) for at in starts])
 
     return kind(view, INDEX, INDEX, registers), lower
@@ -219,7 +219,7 @@ def load(typing: Any, view: Any, index: Any, pitch: Any, registers: Any) -> Any:
 def store(typing: Any, view: Any, index: Any, pitch: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         memory = _memory(context, builder, signature, arguments)
-        starts = _starts(builder, *arguments[1:3], value.registers)
+        starts = _starts(builder, arguments[1], arguments[2], value.registers)
         for at, register in zip(starts, registers_of(builder, arguments[3]), strict=True):
             memory.store(at, register)
         return context.get_dummy_value()

@@ -1,0 +1,121 @@
+"""The kernel of every method with a window, and of an activation and a pooling around it.
+
+`methods`, `means`, `maps` and `lines` say what is computed. `schedule`, `tiling` and `tile` say
+where and in which order.
+"""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from lcn.kernels import activation, forms, pooling
+from lcn.kernels.forms import Form
+from lcn.kernels.runtime.program import Array, Program, dense, offsets
+from lcn.kernels.simd.vectors import lanes_for
+from lcn.kernels.window import methods, schedule, tiling
+from lcn.kernels.window.maps import AllMaps, OneMap
+from lcn.kernels.window.means import LocalMean
+from lcn.kernels.window.recipe import Field, Step, apply, record
+from lcn.kernels.window.tile import Problem, Source
+from lcn.kernels.window.tiling import Shape
+from lcn.settings import Chain, Local
+
+
+def _recipe(
+    chain: Chain, settings: Local, problem: Problem, masked: bool, gradient: bool
+) -> tuple[Step, Any]:
+    """The last step, and s."""
+    function, function_grad = (
+        activation.STEPS[chain.activation.function] if chain.activation else (None, None)
+    )
+    pooled = chain.pooling and pooling.pooled_shape(chain.pooling, (1, *problem.plane))[2:]
+    x = record("read", name="x")
+    one_map = OneMap(apply(function, x) if function else x, masked)
+    maps = AllMaps(settings.centre, masked) if problem.maps > 1 else one_map
+    axes = [
+        axis
+        for axis, (size, taps) in enumerate(zip(problem.plane, problem.taps, strict=True))
+        if len(taps) > 1 and (size > 1 or settings.border == "zero")
+    ]
+    window = LocalMean(axes, maps.moments)
+    scale = problem.maps * math.prod(map(len, problem.taps)) if settings.patch_length else 1
+    found = methods.statistics(settings, maps, window, float(scale))
+
+    result: Field = methods.forward(settings, maps, found)
+    if gradient:
+        if chain.pooling:
+            g = record(
+                "pool", result, record("read", name="g", plane=pooled), settings=chain.pooling
+            )
+            one_map.g = lambda: g
+        result = methods.backward(settings, maps, window, found)
+        if chain.activation and function_grad:
+            result = apply(function_grad, x, result, chain.activation.slope_at_zero)
+    elif chain.pooling:
+        return Step("write", record("pool", result, settings=chain.pooling), plane=pooled), found.s
+    return result.step if problem.maps > 1 else Step("write", result), found.s
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(
+    chain: Chain,
+    shape: Shape,
+    dtype: np.dtype[Any],
+    form: Form,
+    mask_shape: Shape | None,
+    gradient: bool,
+) -> schedule.Plan:
+    settings, missing = chain.normalization, 5 - len(shape)
+    assert isinstance(settings, Local)
+    maps = shape[1] if settings.across_maps else 1
+    taps = ((1.0,),) * missing + tuple(tuple(line.tolist()) for line in settings.window.taps())
+    problem = Problem(
+        (1,) * missing + shape[2:], shape[0] * shape[1] // maps, maps, taps, settings.border
+    )
+    pooled = pooling.pooled_shape(chain.pooling, shape) if chain.pooling else shape
+    plain = Form(dtype)
+    arrays = {"out": (shape if gradient else pooled, plain), "x": (shape, form)}
+    arrays |= {"g": (pooled, plain)} if gradient else {}
+    arrays |= {"mask": (mask_shape, Form(np.dtype(np.uint8)))} if mask_shape else {}
+
+    def sources(program: Program) -> dict[str, Source]:
+        found = {}
+        for name, (own, its_form) in arrays.items():
+            area = math.prod(own[2:])
+            pitches = own[1] * area * (own[0] > 1), its_form.map_pitch(area) * (own[1] > 1)
+            starts = offsets((shape[0], shape[1] // maps), pitches)
+            found[name] = Source(its_form.argument(program, math.prod(own)), starts, pitches[1])
+        return found
+
+    last, s = _recipe(chain, settings, problem, bool(mask_shape), gradient)
+    return schedule.plan(last, s, problem, dtype, sources, True if chain.pooling else None)
+
+
+def fused_part(chain: Chain, x: Array) -> Chain:
+    """As much of a chain as one pass can take. It always holds the normalization."""
+    settings = chain.normalization
+    if not isinstance(settings, Local) or (settings.across_maps and x.shape[1] > 1) or not x.size:
+        return Chain(None, settings, None)
+    planes = x.shape[0] * x.shape[1]
+    pools = x.ndim == 4 and tiling.fits_lanes(x.shape[2:]) and 2 * planes >= lanes_for(x.dtype)
+    return chain if pools else chain._replace(pooling=None)
+
+
+def run(
+    chain: Chain, x: Array, dtype: np.dtype[Any], mask: Array | None, g: Array | None = None
+) -> Array:
+    """A `fused_part` of a chain, or with ``g``, its gradient."""
+    values, form = forms.readable(x, dtype)
+    pooled = g is None and chain.pooling
+    arrays = [np.empty(pooling.pooled_shape(pooled, x.shape) if pooled else x.shape, dtype), values]
+    if g is not None:
+        arrays.append(forms.plain(g, dtype))
+    if mask is not None:
+        mask = dense(np.broadcast_to(mask, mask.shape[:2] + x.shape[2:]))
+        arrays.append(mask)
+    _plan(chain, x.shape, dtype, form, None if mask is None else mask.shape, g is not None).run(
+        *arrays
+    )
+    return arrays[0]
