@@ -158,9 +158,9 @@ class Window(_WindowFields):
 
 
 def source_of(xp: Any, position: Any, size: Any, border: Border) -> Any:
-    """The index of the pixel that a repeating border shows at a position outside an axis."""
+    """The index of the pixel that a repeating border shows at a position along an axis."""
     if border == "nearest":
-        return (position > 0) * (size - 1)
+        return xp.where(position < size, position * (position > 0), size - 1)
     # "reflect" shows the edge pixel twice, and "mirror" once.
     twice = int(border == "reflect")
     period = 2 * (size - 1 + twice)

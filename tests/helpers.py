@@ -19,6 +19,12 @@ CASES = [(method, {}) for method in METHODS] + [
     ("lrn", dict(size=3, alpha=0.3, beta=0.6, k=1.0)),
     ("gcn", dict(scale=3.0, bias=2.0)),
 ]
+# With a mask, on (samples, samples, maps, *axes). Some windows exceed their maps.
+WINDOW_CASES = [
+    ("lcn", dict(kernel_shape=11, border="reflect", epsilon=0.5), (2, 2, 2, 4)),
+    ("standardize", dict(window=[1, 3, 1], across_maps=True, border="zero"), (1, 2, 3, 4, 5)),
+    ("mean", dict(kernel_shape=(3, 1, 5), border="nearest"), (2, 1, 1, 3, 2, 4)),
+]
 each_case = pytest.mark.parametrize(
     ("method", "options"), CASES, ids=[method + "+" * bool(options) for method, options in CASES]
 )
@@ -59,6 +65,25 @@ def assert_is_gradient(gradient, method, x, weights, rtol=1e-5, **options):
     expected = reference.slope(method, x, weights, direction, **options)
     scale = np.linalg.norm(gradient) + 1e-3 * np.linalg.norm(weights)
     assert abs((gradient * direction).sum() - expected) <= rtol * scale
+
+
+def masked_function(library, method, options, shape, fused, mode=None, dtype="float64"):
+    """A function of (x, g, mask) for a result and its gradient, an x with holes, and a g."""
+    x, g, mask = (variable(library, kind, len(shape)) for kind in (dtype, dtype, "bool"))
+    layout = dict(axes=range(3, len(shape)), channel_axis=2)
+    y = normalize(x, method, mask=mask, fused=fused, **layout, **options)
+    outputs = [y, library.grad(None, x, known_grads={y: g})]
+    values, weights = np.random.default_rng(0).standard_normal((2, *shape), dtype)
+    values[values < -0.5] = np.nan
+    return library.function([x, g, mask], outputs, mode=mode), values, weights
+
+
+def assert_masked_results(y, gradient, method, options, x, g, tolerance):
+    y, gradient, x, g = (np.reshape(a, (-1, *x.shape[2:])) for a in (y, gradient, x, g))
+    valid = np.isfinite(x)
+    assert abs(y - reference.normalize(method, x, mask=valid, **options)).max() < tolerance
+    assert not gradient[~valid].any()
+    assert_is_gradient(gradient, method, x, g, rtol=tolerance, mask=valid, **options)
 
 
 def awkward_maps():

@@ -8,7 +8,17 @@ import sys
 import numpy as np
 import pytest
 import reference
-from helpers import CASES, METHODS, awkward_maps, kernel_gradient, op_names, variable
+from helpers import (
+    CASES,
+    METHODS,
+    WINDOW_CASES,
+    assert_masked_results,
+    awkward_maps,
+    kernel_gradient,
+    masked_function,
+    op_names,
+    variable,
+)
 from numpy.testing import assert_allclose
 
 import lcn
@@ -62,6 +72,22 @@ def test_normalization(on_device, rng, photos, method, options):
         expected = kernel_gradient(method, batch, weights, **options)
         assert_allclose(gradient, expected, atol=1e-4 * abs(expected).max())
     assert_stays_on_device(on_device, function, batch, weights)
+
+
+@pytest.mark.device
+@pytest.mark.parametrize(("method", "options", "shape"), WINDOW_CASES)
+def test_other_windows_and_masks(on_device, method, options, shape):
+    function, x, g = masked_function(on_device, method, options, shape, True, dtype="float32")
+    y, gradient = map(np.asarray, function(x, g, np.isfinite(x)))
+    assert_masked_results(y, gradient, method, options, x, g, tolerance=1e-4)
+    assert_stays_on_device(on_device, function, x, g, np.isfinite(x))
+
+
+@pytest.mark.device
+def test_wide_integers(on_device, rng):
+    x, small = variable(on_device, "int32"), rng.integers(-3, 4, (2, 3, 7, 8), "int32")
+    y = on_device.function([x], lcn.global_contrast_norm(x))(small + 10**8)
+    assert_allclose(y, reference.gcn(small), atol=1e-5)
 
 
 @pytest.mark.device

@@ -7,7 +7,17 @@ import sys
 import numpy as np
 import pytest
 import reference
-from helpers import METHODS, awkward_maps, each_case, kernel_gradient, op_names, variable
+from helpers import (
+    METHODS,
+    WINDOW_CASES,
+    assert_masked_results,
+    awkward_maps,
+    each_case,
+    kernel_gradient,
+    masked_function,
+    op_names,
+    variable,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lcn
@@ -139,6 +149,77 @@ def test_second_derivative(library, quick_mode, rng, method):
     at = rng.standard_normal(direction.shape)
     difference = (function(at + 1e-6 * direction)[0] - function(at - 1e-6 * direction)[0]) / 2e-6
     assert_allclose(function(at)[1], difference, atol=1e-5)
+
+
+def test_forward_derivative_of_a_gradient_on_pytensor(library, rng):
+    if library.__name__ == "theano":
+        pytest.skip("needs PyTensor")
+    x, (at, direction) = variable(library, "float64", 1), rng.standard_normal((2, 6))
+    gradient = library.grad((lcn.subtractive_norm(x, 3) ** 3).sum(), x)
+    tangent = library.gradient.pushforward(gradient, x, library.shared(direction))
+    function = library.function([x], [gradient, tangent])
+    ahead, behind = (function(at + step * direction)[0] for step in (1e-6, -1e-6))
+    assert_allclose(function(at)[1], (ahead - behind) / 2e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("fused", [True, False], ids=["fused", "plain"])
+@pytest.mark.parametrize(("method", "options", "shape"), WINDOW_CASES)
+def test_other_windows_and_masks(library, quick_mode, fused, method, options, shape):
+    function, values, g = masked_function(library, method, options, shape, fused, quick_mode)
+    y, gradient = function(values, g, np.isfinite(values))
+    assert_masked_results(y, gradient, method, options, values, g, tolerance=1e-7)
+
+
+def test_moments_under_a_constant_mask_pass_verify_grad(library, quick_mode, rng):
+    x, options = rng.standard_normal((2, 2, 2, 7)), dict(kernel_shape=3, border="mirror")
+    mask = np.arange(14).reshape(2, 7) % 5 > 0
+
+    def moments(a):
+        mean, deviation = lcn.local_moments(a, axes=-1, mask=mask, **options)
+        return mean * deviation
+
+    def gradient(a):
+        return library.grad(moments(a).sum(), a)
+
+    for function in moments, gradient:
+        library.gradient.verify_grad(
+            function, [x], rng=np.random.RandomState(0), n_tests=1, mode=quick_mode
+        )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("method", "options"), [("pinto", {}), ("gcn", {}), ("lrn", {}), ("lrn", dict(beta=1))]
+)
+def test_huge_values_give_right_plain_results_or_nan(library, quick_mode, rng, method, options):
+    function = value_and_gradient(
+        library, "float32", quick_mode, method=method, fused=False, **options
+    )
+    x, g = rng.standard_normal((2, 1, 3, 4, 5), "float32")
+    for scale in 1e12, 1e15, 1e16, 1e20:
+        big = np.float32(scale) * x
+        expected = (
+            reference.normalize(method, big, **options),
+            kernel_gradient(method, big.astype("float64"), g.astype("float64"), **options),
+        )
+        for found, wanted in zip(function(big, g), expected, strict=True):
+            assert not (abs(found - wanted) > 1e-4 * abs(wanted).max()).any()
+            assert scale > 1e12 or np.isfinite(found).all()
+
+
+def test_floatx_of_float16_computes_in_float32(library, quick_mode, monkeypatch, photos):
+    monkeypatch.setattr(library.config, "floatX", "float16")
+    x = variable(library, "uint8")
+    y = library.function([x], lcn.local_contrast_norm(x), mode=quick_mode)(photos)
+    assert y.dtype == lcn.local_contrast_norm(variable(library, "float16")).dtype == "float32"
+    assert_array_equal(y, lcn.local_contrast_norm(photos))
+
+
+def test_debugprint_shows_the_method_and_its_window(library):
+    y = lcn.local_response_norm(lcn.NormLayer(variable(library), (3, 5), method="jarrett").output)
+    text = library.printing.debugprint(y, file="str")
+    assert "lcn.Normalize{jarrett, 3x5, sigma=1.591, border=zero}" in text
+    assert "lcn.Normalize{lrn, size=5}" in text
 
 
 def test_forward_derivative_on_theano(theano, quick_mode, rng):

@@ -11,7 +11,7 @@ from lcn.backends.integers import may_lose_digits
 from lcn.backends.nodes import Node, Normalize, Shape
 from lcn.formulas import Taps, Tensor, Term
 from lcn.settings import Convolution, Pooling, Settings
-from lcn.windows import REPEATING, Border, source_of
+from lcn.windows import Border
 
 
 class GraphBackend(Backend):
@@ -28,15 +28,11 @@ class GraphBackend(Backend):
         """The sizes that are known while the graph is built."""
 
     @abstractmethod
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
-        """Run each row of ``filters`` along an axis, and stack the results.
-
-        If ``a`` is not already ``padded`` by their radius, they see zeros outside.
-        """
+    def blur(self, a: Tensor, taps: Taps, axis: int, border: Border) -> Tensor: ...
 
     @abstractmethod
-    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
-        """``stack``, known to hold arrays in the shape of ``a``."""
+    def differences(self, a: Tensor, count: int, axis: int, border: Border) -> Tensor:
+        """``a`` less each of its neighbours along an axis, stacked along a new first axis."""
 
     @abstractmethod
     def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
@@ -80,30 +76,11 @@ class GraphBackend(Backend):
         line = self.xp.ones((size,), like.dtype)
         return line.dimshuffle([0 if i == axis else "x" for i in range(like.ndim)])
 
-    def _filtered(self, a: Tensor, filters: Taps, axis: int, border: Border) -> Tensor:
-        filters = self.constant(filters, a)
-        radius, size = filters.shape[1] // 2, a.shape[axis]
-        if border not in REPEATING or not radius:
-            return self.stack_of(a, self.correlate(a, filters, axis, padded=False))
-        before, after = (
-            a.take(
-                source_of(self.xp, start + self.as_tensor(np.arange(radius)), size, border), axis
-            )
-            for start in (-radius, size)
-        )
-        longer = self.xp.concatenate([before, a, after], axis)
-        return self.stack_of(a, self.correlate(longer, filters, axis, padded=True))
-
-    def blur(self, a: Tensor, taps: Taps, axis: int, border: Border) -> Tensor:
-        return self._filtered(a, taps[None], axis, border).dimshuffle(*range(1, a.ndim + 1))
-
     def window_sum(
         self, term: Term, taps: Taps, axis: int, border: Border, *arrays: Tensor
     ) -> Tensor:
         # One stacked tensor, not a term for each tap: the rewriters are slow on large graphs.
-        neighbours = np.eye(len(taps))
-        differences = neighbours[len(taps) // 2] - neighbours
-        stack = term(*(self._filtered(a, differences, axis, border) for a in arrays))
+        stack = term(*(self.differences(a, len(taps), axis, border) for a in arrays))
         return self.weighted_sum(stack, self.constant(taps, stack))
 
     def pull_back(self, output: Tensor, inputs: Any, gradient: Tensor) -> Any:

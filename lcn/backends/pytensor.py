@@ -5,6 +5,7 @@ import importlib
 from typing import Any
 
 import numba
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
@@ -14,12 +15,12 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.exceptions import ShapeError
-from pytensor.tensor.signal import convolve1d
 
 from lcn.backends.graph import GraphBackend, KernelOp
 from lcn.backends.nodes import Convolve, Pool, Shape
-from lcn.formulas import Tensor
+from lcn.formulas import Taps, Tensor
 from lcn.settings import Convolution, Pooling
+from lcn.windows import REPEATING, Border, source_of
 
 
 class PyTensorOp(KernelOp, Op):
@@ -71,19 +72,31 @@ class PyTensorBackend(GraphBackend):
     def weighted_sum(self, stack: Tensor, weights: NDArray[Any]) -> Tensor:
         return (stack * weights.reshape(-1, *[1] * (stack.ndim - 1))).sum(axis=0)
 
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
-        count, size = filters.shape
-        # One node for all taps: Numba takes minutes over a graph with a slice for each.
-        flipped = filters[:, ::-1].reshape(count, *[1] * (a.ndim - 1), size).copy()
-        full = convolve1d(pt.moveaxis(a, axis, -1)[None], flipped, mode="full")
-        extra = size - 1 if padded else size // 2
-        return pt.moveaxis(full[..., extra : -extra or None], -1, axis + 1)
+    def blur(self, a: Tensor, taps: Taps, axis: int, border: Border) -> Tensor:
+        stack = self._neighbours(a, len(taps), axis, border)
+        return self.weighted_sum(stack, self.constant(taps, a))
 
-    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
-        # JAX needs concrete sizes, and those that PyTensor infers for a slice are not.
-        known = zip(a.type.shape, a.shape, strict=True)
-        sizes = (fixed or found for fixed, found in known)
-        return pt.specify_shape(stack, (stack.type.shape[0], *sizes))
+    def differences(self, a: Tensor, count: int, axis: int, border: Border) -> Tensor:
+        # The factor changes no value. It keeps the rewriters from reordering the subtraction.
+        off_centre = (np.arange(count) != count // 2).reshape(-1, *[1] * a.ndim)
+        return (a - self._neighbours(a, count, axis, border)) * self.constant(off_centre, a)
+
+    def _neighbours(self, a: Tensor, count: int, axis: int, border: Border) -> Tensor:
+        # One look-up for all taps. Numba takes minutes over a graph with a slice for each, and
+        # the third derivative of convolve1d fails or is wrong, depending on the linker.
+        sizes = [fixed or found for fixed, found in zip(a.type.shape, a.shape, strict=True)]
+        positions = pt.arange(sizes[axis]) + (np.arange(count)[:, None] - count // 2)
+        sources = source_of(
+            pt, positions, sizes[axis], border if border in REPEATING else "nearest"
+        )
+        stack = pt.moveaxis(a[(*[slice(None)] * axis, sources)], axis, 0)
+        if border not in REPEATING:
+            inside = pt.eq(sources, positions).dimshuffle(
+                0, *(1 if i == axis else "x" for i in range(a.ndim))
+            )
+            stack = pt.where(inside, stack, self.constant(0, a))
+        # JAX needs concrete sizes, and those that PyTensor infers for a look-up are not.
+        return pt.specify_shape(stack, (count, *sizes))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution

@@ -4,6 +4,7 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
 import theano
 import theano.tensor as T
 from numpy.typing import NDArray
@@ -12,8 +13,9 @@ from theano.tensor.signal.pool import pool_2d
 
 from lcn.backends.graph import GraphBackend, KernelOp
 from lcn.backends.nodes import Shape
-from lcn.formulas import Tensor
+from lcn.formulas import Taps, Tensor
 from lcn.settings import Convolution, Pooling
+from lcn.windows import REPEATING, Border, source_of
 
 
 class TheanoOp(KernelOp, theano.Op):
@@ -75,25 +77,34 @@ class TheanoBackend(GraphBackend):
         )
         return T.patternbroadcast(summed.reshape(sizes), stack.broadcastable[1:])
 
-    def correlate(self, a: Tensor, filters: NDArray[Any], axis: int, padded: bool) -> Tensor:
+    def blur(self, a: Tensor, taps: Taps, axis: int, border: Border) -> Tensor:
+        return self._correlate(a, taps[None], axis, border).dimshuffle(*range(1, a.ndim + 1))
+
+    def differences(self, a: Tensor, count: int, axis: int, border: Border) -> Tensor:
+        neighbours = np.eye(count)
+        return self._correlate(a, neighbours[count // 2] - neighbours, axis, border)
+
+    def _correlate(self, a: Tensor, filters: Taps, axis: int, border: Border) -> Tensor:
+        """Run each row of ``filters`` along an axis, and stack the results."""
         count, size = filters.shape
         order = [*(i for i in range(a.ndim) if i != axis), axis]
-        moved = a.dimshuffle(order)
-        *others, length = (moved.shape[i] for i in range(a.ndim))
+        *others, length = sizes = [a.shape[i] for i in order]
+        lines = a.dimshuffle(order).reshape((math.prod(others), length))
+        if extended := border in REPEATING and size > 1:
+            positions = T.arange(-(size // 2), length + size // 2)
+            lines = lines.T[source_of(T, positions, length, border)].T
         filtered = conv2d(
             # One tall image: a device launches kernels for each sample of a batch in turn.
-            moved.reshape((1, 1, math.prod(others), length)),
-            T.constant(filters[:, None, None, :]),
+            lines.dimshuffle("x", "x", 0, 1),
+            T.constant(self.constant(filters[:, None, None, :], a)),
             input_shape=(1, 1, None, None),
             filter_shape=(count, 1, 1, size),
-            border_mode="valid" if padded else "half",
+            border_mode="valid" if extended else "half",
             filter_flip=False,
         )
-        stacked = filtered.reshape((count, *others, length - (size - 1) if padded else length))
-        return stacked.dimshuffle(0, *(1 + order.index(i) for i in range(a.ndim)))
-
-    def stack_of(self, a: Tensor, stack: Tensor) -> Tensor:
-        return T.patternbroadcast(stack, (stack.broadcastable[0], *a.broadcastable))
+        stacked = filtered.reshape((count, *sizes))
+        stacked = stacked.dimshuffle(0, *(1 + order.index(i) for i in range(a.ndim)))
+        return T.patternbroadcast(stacked, (count == 1, *a.broadcastable))
 
     def convolve(
         self, x: Tensor, filters: Tensor, filter_shape: Shape | None, settings: Convolution
