@@ -55,12 +55,7 @@ def _windowed(
     if masked is not None:
         unmasked = layout.to_batch(backend, ~np.ma.getmaskarray(masked))
         mask = unmasked if mask is None else mask & unmasked
-    y = backend.normalize(
-        layout.to_batch(backend, x),
-        settings,
-        checks.flag("fused", fused),
-        *([] if mask is None else [mask]),
-    )
+    y = backend.normalize(layout.to_batch(backend, x), settings, checks.flag("fused", fused), mask)
     return layout.from_batch(backend, y if masked is None else np.ma.array(y, mask=~mask), x)
 
 

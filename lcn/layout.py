@@ -4,7 +4,7 @@ That form is (samples, maps, one to three window axes), with four axes for LRN a
 """
 
 import functools
-import math
+from operator import mul
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from lcn import checks
@@ -44,7 +44,13 @@ class Layout(NamedTuple):
         if not self.joins:
             return moved if self.add_axes is None else moved[self.add_axes]
         sizes = _sizes(backend, x)
-        return moved.reshape([math.prod(sizes[i] for i in group) for group in self.groups])
+        shape = [functools.reduce(mul, [sizes[i] for i in group] or [1]) for group in self.groups]
+        for axis, group in enumerate(self.groups):
+            # In PyTensor's JAX mode, a product of unknown sizes would not stay concrete.
+            if backend.symbolic and len(group) > 1 and not isinstance(shape[axis], int):
+                shape[axis] = -1
+                break
+        return moved.reshape(shape)
 
     def from_batch(self, backend: Backend, y: Tensor, x: Tensor) -> Tensor:
         if self.joins:

@@ -15,6 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.exceptions import ShapeError
+from pytensor.tensor.shape import Reshape
 
 from lcn.backends.graph import GraphBackend, KernelOp
 from lcn.backends.nodes import Convolve, Pool, Shape
@@ -29,9 +30,11 @@ class PyTensorOp(KernelOp, Op):
         return Apply(self, tensors, [pt.TensorType(dtype, shape)()])
 
     def infer_shape(self, *arguments: Any) -> list[Any]:
-        if self.node.like is None:  # Under JAX, arithmetic on sizes would not stay concrete.
+        source = None if self.node.like is None else arguments[-2].inputs[self.node.like]
+        # Under JAX, arithmetic on sizes would not stay concrete.
+        if source is None or (source.owner and isinstance(source.owner.op, Reshape)):
             raise ShapeError
-        return [arguments[-1][self.node.like]]  # PyTensor's versions agree on the last argument.
+        return [arguments[-1][self.node.like]]  # PyTensor's versions agree on the last two.
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Tensor]:
         return self.node.gradients(BACKEND, *cotangents, *inputs)
@@ -85,17 +88,23 @@ class PyTensorBackend(GraphBackend):
         # One look-up for all taps. Numba takes minutes over a graph with a slice for each, and
         # the third derivative of convolve1d fails or is wrong, depending on the linker.
         sizes = [fixed or found for fixed, found in zip(a.type.shape, a.shape, strict=True)]
-        positions = pt.arange(sizes[axis]) + (np.arange(count)[:, None] - count // 2)
+        # JAX needs concrete sizes. It refuses `arange`, and what PyTensor infers for a look-up.
+        pixels = pt.zeros((sizes[axis],), "int64")[1:].set(1).cumsum()
+        positions = pixels + (np.arange(count)[:, None] - count // 2)
         sources = source_of(
             pt, positions, sizes[axis], border if border in REPEATING else "nearest"
         )
-        stack = pt.moveaxis(a[(*[slice(None)] * axis, sources)], axis, 0)
+        before = [slice(None)] * axis
+        if a.type.shape[axis] is None:
+            found = a[(*before, sources)]
+        else:  # PyTensor 3.0 would do this itself, with a shape that JAX cannot use.
+            found = a[(*before, sources.ravel())].reshape((*sizes[:axis], count, *sizes[axis:]))
+        stack = pt.moveaxis(found, axis, 0)
         if border not in REPEATING:
             inside = pt.eq(sources, positions).dimshuffle(
                 0, *(1 if i == axis else "x" for i in range(a.ndim))
             )
             stack = pt.where(inside, stack, self.constant(0, a))
-        # JAX needs concrete sizes, and those that PyTensor infers for a look-up are not.
         return pt.specify_shape(stack, (count, *sizes))
 
     def convolve(
