@@ -29,7 +29,8 @@ def assert_right(value, gradient, method, options, x, g):
 
 @each_case
 def test_torch(on_gpu, arrays, method, options):
-    torch = pytest.importorskip("torch")
+    import torch
+
     x, g = torch.from_numpy(arrays).to("cuda" if on_gpu else "cpu")
     # On a CPU, only the formula rehearses what a GPU runs.
     y = lcn.normalize(x.requires_grad_(), method, fused=on_gpu, **options)
@@ -40,7 +41,8 @@ def test_torch(on_gpu, arrays, method, options):
 
 @each_case
 def test_jax(on_gpu, arrays, method, options):
-    jax = pytest.importorskip("jax")
+    import jax
+
     x, g = jax.device_put(list(arrays), jax.devices("gpu" if on_gpu else "cpu")[0])
 
     @jax.jit
