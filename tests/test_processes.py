@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import numba
 import numpy as np
 import pytest
 import reference
@@ -18,6 +17,7 @@ from helpers import kernel_gradient
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lcn
+from lcn.kernels.runtime import threads as thread_limit
 
 
 @pytest.fixture
@@ -28,7 +28,9 @@ def batch(rng):
 @pytest.mark.parametrize("threads", [1, 5])
 def test_thread_count_does_not_matter(batch, monkeypatch, threads):
     expected = lcn.local_contrast_norm(batch), kernel_gradient("lcn", batch, batch[::-1])
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+    monkeypatch.setattr(thread_limit, "_default", None)  # To have it put back.
+    lcn.set_num_threads(threads)
+    assert lcn.get_num_threads() == threads
     assert_array_equal(lcn.local_contrast_norm(batch), expected[0])
     assert_array_equal(kernel_gradient("lcn", batch, batch[::-1]), expected[1])
 
@@ -80,7 +82,9 @@ print(len(compilations.buffer), threading.active_count())
 print({"theano", "pytensor", "jax", "dask", "sklearn"} & set(sys.modules))
 """
     assert output_of(start(script, NUMBA_NUM_THREADS=1)) == "0 1\nset()"
-    assert output_of(start(script, NUMBA_NUM_THREADS=3)) == "0 3\nset()"
+    assert output_of(start(script, NUMBA_NUM_THREADS=3, OMP_NUM_THREADS=1)) == "0 3\nset()"
+    assert output_of(start(script, NUMBA_NUM_THREADS=None, OMP_NUM_THREADS="4,2")) == "0 4\nset()"
+    assert output_of(start(f"lcn.set_num_threads(1){script}", NUMBA_NUM_THREADS=3)) == "0 1\nset()"
 
 
 def test_processes_share_a_cold_cache(rng, tmp_path):
@@ -88,7 +92,7 @@ def test_processes_share_a_cold_cache(rng, tmp_path):
     np.save(tmp_path / "x.npy", x)
 
     def start_on(dtype, name):
-        script = f"np.save('{name}', lcn.subtractive_norm(np.load('x.npy').astype('{dtype}')))"
+        script = f"np.save('{name}', lcn.global_contrast_norm(np.load('x.npy').astype('{dtype}')))"
         return start(script, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")
 
     for cache in "cold", "warm":
@@ -96,8 +100,9 @@ def test_processes_share_a_cold_cache(rng, tmp_path):
         processes = [start_on(*job) for job in jobs]
         for process, (dtype, name) in zip(processes, jobs, strict=True):
             output_of(process)
-            assert_array_equal(np.load(tmp_path / name), lcn.subtractive_norm(x.astype(dtype)))
-    assert len(list((tmp_path / "cache").rglob("*.nbc"))) == 2
+            assert_array_equal(np.load(tmp_path / name), lcn.global_contrast_norm(x.astype(dtype)))
+    code, indexes = (list((tmp_path / "cache").rglob(f"*.{kind}")) for kind in ("nbc", "nbi"))
+    assert len(code) == len(indexes) > 0
 
 
 @pytest.fixture
@@ -131,6 +136,72 @@ def test_an_upgrade_never_runs_a_stale_kernel(installation, tmp_path):
     with (installation / "kernels" / "simd" / "elementary.py").open("a") as source:
         source.write("to_minus_three_quarters = inline(lambda base: base * 0 + 7)\n")
     assert float(output_of(start(ONE_VALUE, tmp_path, NUMBA_CACHE_DIR=None))) == 7
+
+
+def test_a_damaged_cache_is_compiled_again(tmp_path):
+    for damaged in "nothing", "*.nbc", "*.nbi":
+        for file in tmp_path.rglob(damaged):
+            file.write_bytes(file.read_bytes()[:40])
+        assert_allclose(float(output_of(start(ONE_VALUE, NUMBA_CACHE_DIR=tmp_path))), EXPECTED)
+    assert min(file.stat().st_size for file in tmp_path.rglob("*.nb?")) > 40
+
+
+def test_a_full_disk_only_goes_without_the_cache(tmp_path):
+    script = f"import resource\nresource.setrlimit(resource.RLIMIT_FSIZE, (9, 9))\n{ONE_VALUE}"
+    process = start(script, NUMBA_CACHE_DIR=tmp_path, PYTHONDONTWRITEBYTECODE=1)
+    assert_allclose(float(output_of(process)), EXPECTED)
+    assert not list(tmp_path.rglob("*.nbc"))
+
+
+def test_without_avx(tmp_path):
+    settings = dict(NUMBA_ENABLE_AVX="0", NUMBA_CPU_NAME=None, NUMBA_CPU_FEATURES=None)
+    assert_allclose(float(output_of(start(ONE_VALUE, **settings))), EXPECTED)
+
+
+def test_without_the_compiler_there_is_a_clear_message_and_the_formula():
+    script = """
+try:
+    lcn.local_contrast_norm(np.eye(5))
+except RuntimeError as error:
+    print(error)
+print(lcn.local_response_norm(np.ones((1, 1)), fused=False).item())
+"""
+    message, value = output_of(start(script, NUMBA_DISABLE_JIT=1)).splitlines()
+    assert "NUMBA_DISABLE_JIT" in message and "fused=False" in message
+    assert_allclose(float(value), EXPECTED)
+
+
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    script = f"""
+import os, signal, threading, numba.core.event
+class Listener(numba.core.event.Listener):
+    on_start = on_end = lambda self, event: compiling.set()
+compiling = threading.Event()
+numba.core.event.register("numba:compile", Listener())
+threading.Thread(target=lcn.local_response_norm, args=[np.ones((1, 1))]).start()
+compiling.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    {ONE_VALUE}
+else:
+    assert os.wait()[1] == 0
+"""
+    assert_allclose(float(output_of(start(script, NUMBA_CACHE_DIR=tmp_path))), EXPECTED)
+
+
+def test_a_call_where_no_thread_can_start():
+    # As in a thread that outlives the main script, on Python 3.12.1.
+    script = """
+import threading
+def refuse(thread):
+    raise RuntimeError("can't create new thread at interpreter shutdown")
+def call_late():
+    threading.main_thread().join()
+    threading.Thread.start = refuse
+    print(lcn.local_response_norm(np.ones((9, 1, 300, 300))).min())
+threading.Thread(target=call_late).start()
+"""
+    assert_allclose(float(output_of(start(script, NUMBA_NUM_THREADS=2))), EXPECTED)
 
 
 def test_ctrl_c_stops_a_long_call():

@@ -28,8 +28,8 @@ def _weights(taps: Array, border: Border, length: int) -> Array:
         position = np.where(inside, position, source_of(np, position, length, border))
     weights = np.where(inside | (border != "renormalize"), taps, 0)
     entries = pixel * 2 * radius + radius + position.clip(-1, length)
-    rows = np.bincount(entries.ravel(), weights.ravel(), length * (2 * radius + 1))
-    rows = rows.reshape(length, -1)
+    size = length * (2 * radius + 1)
+    rows = np.bincount(entries.ravel(), weights.ravel(), size).reshape(length, -1)
     sums = rows.sum(axis=1, keepdims=True)
     return rows / np.where(sums > 0, sums, 1)
 

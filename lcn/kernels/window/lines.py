@@ -221,7 +221,7 @@ def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: 
 
 
 @inline
-def _moments_term(sums: Sums, weight: float, below: Vector, variance: Vector, _: Vector) -> Sums:
+def _moments_term(sums: Sums, weight: Any, below: Vector, variance: Vector, _: Vector) -> Sums:
     """The law of total variance, with squares about the centre so that they stay small."""
     return sums[0] + weight * below, sums[1] + weight * (below * below + variance), sums[2]
 

@@ -1,7 +1,7 @@
 """Reads and writes the pixels: of each map by itself, or of all maps of a sample together."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lcn.kernels.runtime.jit import inline
 from lcn.kernels.simd.moves import Box
@@ -29,7 +29,7 @@ class OneMap:
     def _valid(self, a: Field) -> Field:
         return a if self._mask is None else _where_valid(self._mask, a)
 
-    def square(self, v: Field) -> tuple[Field, bool]:
+    def square(self, v: Any) -> tuple[Field, bool]:
         """The mean over the maps of the squared numerator, or if true, what to square for it."""
         return v, True
 
@@ -37,10 +37,10 @@ class OneMap:
         """The means over the maps of g and of ``g · (x - level)``."""
         return self._valid(self.g()), 0.0
 
-    def write(self, v: Field, divide: Divide | None = None) -> Field:
+    def write(self, v: Any, divide: Divide | None = None) -> Field:
         return self._valid(divide(v) if divide else v)
 
-    def write_shared(self, a: Field) -> Field:
+    def write_shared(self, a: Any) -> Field:
         return self._valid(a)
 
     def write_grad(self, total: Field, *terms: Operand) -> Field:
@@ -57,7 +57,7 @@ class AllMaps:
         fields = record(
             "over_maps", results=4, step=_summarize, arrays=("x", "mask"), numbers=(centre,)
         )
-        self.moments = Moments(*fields[:3], fields[3] if masked else None)
+        self.moments = Moments(*fields)._replace(share=fields[3] if masked else None)
         self.excess, self.share = self.moments.excess, self.moments.share or 1.0
 
     def square(self, v: Operand) -> tuple[Field, bool]:
@@ -113,7 +113,7 @@ class Batch(NamedTuple):
 
 
 @inline
-def _row(batch: Batch | None, box: Box, plane: int, row: int, first: int) -> Batch | None:
+def _row(batch: Batch | None, box: Box, plane: int, row: int, first: int) -> Any:
     if batch is None:
         return None
     at = plane * batch.plane + row * box.array_row * step_of(batch.values) + first * batch.map

@@ -18,7 +18,8 @@ class Moments(NamedTuple):
     share: Operand  # How much of their weight is valid.
 
 
-def _along(axis: int, step: Any, band: str, *inputs: Operand, results: int = 1) -> Any:
+def _along(axis: int, step: Any, band: str, *inputs: Operand) -> Any:
+    results = 3 if "outward" in band else 2 if step is lines.fill_holes else 1
     return record("along", *inputs, results=results, axis=axis, step=step, band=band)
 
 
@@ -35,21 +36,17 @@ class LocalMean:
             excess, variance = (_zero_or_nan_plus(level, a or 0.0) for a in (excess, variance))
         for axis in reversed(self._axes):
             if share is not None:
-                level, excess = _along(
-                    axis, lines.fill_holes, "reach", level, excess, share, results=2
-                )
-                step, variance = (
-                    lines.masked_moments(with_variance),
-                    variance if with_variance else None,
-                )
-                inputs = level, excess, variance, share
-                excess, variance, share = _along(axis, step, "outward", *inputs, results=3)
+                level, excess = _along(axis, lines.fill_holes, "reach", level, excess, share)
+                inputs = level, excess, variance if with_variance else None, share
+                step = lines.masked_moments(with_variance)
+                excess, variance, share = _along(axis, step, "outward", *inputs)
             elif with_variance:
-                inputs = level, excess, variance, None
-                excess, variance = _along(axis, lines.moments, "outward", *inputs, results=3)[:2]
+                excess, variance, _ = _along(
+                    axis, lines.moments, "outward", level, excess, variance, None
+                )
             else:
                 excess = _along(axis, lines.detail, "differences", level, excess)
-        self._gain = share and _inverse_or_zero(share)
+        self._gain = None if share is None else _inverse_or_zero(share)
         return Moments(level, excess, variance, share)
 
     def mean(self, a: Field, squared: bool) -> Field:
@@ -71,9 +68,7 @@ class LocalMean:
         slope, shift = (self._weighted(a, self._gain) for a in (slope, shift))
         for axis in self._axes:
             inputs = level, None, slope, shift
-            slope, shift = _along(axis, lines.line_grad, "transposed outward", *inputs, results=3)[
-                :2
-            ]
+            slope, shift, _ = _along(axis, lines.line_grad, "transposed outward", *inputs)
         return slope, shift
 
     def over_plane(self, a: Field) -> Field:
@@ -96,7 +91,7 @@ class LocalMean:
 @per_pixel
 def _product(a: Vector, weight: Vector) -> Vector:
     """Zero under a weight of zero, even for NaN."""
-    return where(weight != 0, a * weight, 0)
+    return where((weight <= 0) & (weight >= 0), 0, a * weight)
 
 
 @per_pixel

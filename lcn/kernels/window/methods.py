@@ -51,6 +51,8 @@ def forward(settings: Local, maps: Maps, found: Statistics) -> Field:
 def backward(settings: Local, maps: Maps, window: LocalMean, found: Statistics) -> Field:
     """A map's gradient is ``g · inverse + (x - level) · slope + shift``, over `_LIFT`."""
     level, v, s, c, scale = found
+    from_c: Operand
+    mean_grad: Operand
     g, g_times_x = maps.read_grad()
     if settings.output == "mean":
         return maps.write_shared(window.mean_grad(g))

@@ -221,7 +221,7 @@ class Tile:
         ) -> None:
             lines = Lines(len(starts), self.program.table(starts), shape[axis], along, pitch)
             pairs = len(starts) * -(-shape[axis] // 2)
-            self.program.add(step, *places, lines, matrix, _ahead(*stream, part, parts, pairs))
+            self.program.add(step, *places, lines, matrix, _ahead(stream, part, parts, pairs))
 
         if axis < 2:
             pitches = shape[1] * t.pitch, t.pitch
@@ -297,18 +297,9 @@ class Tile:
         ]
 
 
-def _ahead(
-    start: Place,
-    run: int,
-    pitch: int,
-    rows: int,
-    turn: int,
-    turns: int,
-    part: int,
-    parts: int,
-    pairs: int,
-) -> Ahead:
+def _ahead(stream: tuple[Any, ...], part: int, parts: int, pairs: int) -> Ahead:
     """One strip's share of one pass's share of some rows, spread over so many pairs of pixels."""
+    start, run, pitch, rows, turn, turns = stream
     first, last = (rows * (turn * parts + part + i) // (turns * parts) for i in (0, 1))
     lines = round((last - first) * -(-run // CACHE_LINE) / pairs)
     return Ahead(start + first * pitch, run, pitch, min(lines, 16))
