@@ -1,4 +1,4 @@
-"""An ordinary Theano script, on Theano's own conv2d and pool_2d, with one line for NormLayer."""
+"""An ordinary Theano script, with one line for NormLayer and one for the rewrite tag ``lcn``."""
 
 import argparse
 
@@ -31,8 +31,10 @@ probabilities = odds / odds.sum(axis=1, keepdims=True)
 
 loss = -T.log((probabilities * targets).sum(axis=1)).mean()
 updates = [(p, p - np.float32(0.1) * T.grad(loss, p)) for p in (filters, weights)]
-train = theano.function([images, targets], loss, updates=updates)
-predict = theano.function([images], probabilities)
+# On the CPU, the tag moves this script's conv2d, pool_2d and dot to lcn's kernels.
+mode = theano.compile.get_default_mode().including("lcn")
+train = theano.function([images, targets], loss, updates=updates, mode=mode)
+predict = theano.function([images], probabilities, mode=mode)
 
 digits = load_digits()
 order = rng.permutation(len(digits.images))

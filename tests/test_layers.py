@@ -1,10 +1,13 @@
 """Convolution, pooling and dense layers against SciPy and plain loops."""
 
+import pickle
+import warnings
+
 import numpy as np
 import pytest
 import scipy.signal
 import scipy.special
-from helpers import variable
+from helpers import op_names, variable
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -53,27 +56,70 @@ def test_pooling(library, rng, mode, shape, stride):
 
 
 @pytest.mark.parametrize("mode", ["max", "mean"])
-def test_second_derivative_through_convolution_and_pooling(library, quick_mode, rng, mode):
-    def gradient_norm(x, W):
-        y = lcn.PoolLayer(lcn.ConvLayer(x, (2, 2, 2, 2), W=W).output, 2, mode=mode).output
-        return sum((g**2).sum() for g in library.grad((y**3).sum(), [x, W]))
+def test_second_derivatives(library, quick_mode, rng, mode):
+    def gradient_norm(x, W, b, V):
+        y = lcn.PoolLayer(lcn.ConvLayer(x, (2, 2, 2, 2), W=W, b=b).output, 2, mode=mode).output
+        y = lcn.DenseLayer(y, 8, 3, W=V).output
+        return sum((g**2).sum() for g in library.grad((y**3).sum(), [x, W, b, V]))
 
-    inputs = [rng.standard_normal(shape) for shape in [(2, 2, 5, 5), (2, 2, 2, 2)]]
+    inputs = [rng.standard_normal(s) / 2 for s in [(2, 2, 5, 5), (2, 2, 2, 2), 2, (8, 3)]]
     library.gradient.verify_grad(
         gradient_norm, inputs, rng=np.random.RandomState(0), n_tests=1, mode=quick_mode
     )
 
 
-def test_convolution_of_a_batch_too_large_to_unfold_at_once(library, quick_mode, rng):
-    x = rng.standard_normal((7, 3, 40, 40))
-    symbol = variable(library, "float64")
-    layer = lcn.ConvLayer(symbol, (2, 3, 3, 3), rng=0)
-    outputs = [layer.output, *library.grad((layer.output**2).sum(), [symbol, layer.W])]
-    function = library.function([symbol], outputs, mode=quick_mode)
-    y, to_input, to_filters = zip(*(function(sample[None]) for sample in x), strict=True)
-    expected = np.concatenate(y), np.concatenate(to_input), sum(to_filters)
-    for whole, joined in zip(function(x), expected, strict=True):
-        assert_allclose(whole, joined, atol=1e-9)
+def test_forward_derivative_on_theano(theano, rng):
+    x, (at, direction) = variable(theano, "float64"), rng.standard_normal((2, 2, 2, 5, 6))
+    conv = lcn.ConvLayer(x, (3, 2, 2, 2), rng=0)
+    y = lcn.DenseLayer(lcn.PoolLayer(conv.output, 2).output, 12, 4, rng=0).output
+    tangent = theano.gradient.Rop(y, [x, conv.b], [theano.shared(direction), conv.b + 1])
+    function = theano.function([x], [y, tangent])
+    before, result = function(at)
+    conv.b.set_value(np.full(3, 1e-7))
+    assert_allclose(result, (function(at + 1e-7 * direction)[0] - before) / 1e-7, atol=1e-6)
+
+
+def test_the_kernels_are_the_default_and_can_be_pickled(library, quick_mode, rng):
+    x, batch = variable(library, "float64"), rng.standard_normal((2, 2, 7, 8))
+    functions = []
+    for options in {}, {"fused": False}:
+        conv = lcn.ConvLayer(x, (3, 2, 2, 2), rng=0, b=[1, 2, 3], **options)
+        y = lcn.PoolLayer(conv.output, 2, **options).output
+        outputs = [y, *library.grad((y**2).sum(), [x, *conv.params])]
+        functions.append(library.function([x], outputs, mode=quick_mode))
+    fused, plain = functions
+    assert {"lcn.Convolve", "lcn.Pool", "lcn.BiasGradient"} <= set(op_names(fused))
+    if library.__name__ == "theano":
+        assert not any(name.startswith("lcn") for name in op_names(plain))
+    for result, wanted in zip(pickle.loads(pickle.dumps(fused))(batch), plain(batch), strict=True):
+        assert_allclose(result, wanted, atol=1e-10)
+
+
+def test_pooling_keeps_nan_and_refuses_a_pool_larger_than_the_map(library, quick_mode):
+    x = variable(library)
+    function = library.function([x], lcn.PoolLayer(x, 2).output, mode=quick_mode)
+    assert np.isnan(function(np.float32([[[[1, np.nan], [3, 4]]]]))).tolist() == [[[[True]]]]
+    with pytest.raises(ValueError, match="pool_shape spans 2 pixels"):
+        function(np.ones((1, 1, 1, 4), "float32"))
+
+
+@pytest.mark.device
+def test_a_training_step_under_jax_stays_in_float32(library, device, rng):
+    if library.__name__ != "pytensor" or device == "cpu":
+        pytest.skip("needs PyTensor and --device")
+    x, labels = variable(library), library.tensor.ivector()
+    conv = lcn.ConvLayer(x, (3, 1, 3, 3), rng=0)
+    pool = lcn.PoolLayer(lcn.NormLayer(library.tensor.tanh(conv.output), 3).output, 2)
+    top = lcn.SoftmaxLayer(pool.output, 27, 4, rng=0)
+    loss, params = top.negative_log_likelihood(labels), conv.params + top.params
+    updates = [(p, p - np.float32(0.1) * library.grad(loss, p)) for p in params]
+    batch = rng.standard_normal((2, 1, 8, 8), "float32"), np.int32([1, 3])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        step = library.function([x, labels], loss, updates=updates)
+        first, second = step(*batch), step(*batch)
+    assert library.config.floatX == "float64" and second < first
+    assert {str(a.dtype) for a in (second, *(p.get_value() for p in params))} == {"float32"}
 
 
 def test_parameters(library):
@@ -121,11 +167,22 @@ def test_bad_arguments(library, build, message):
         build(variable(library))
 
 
-def test_wrong_number_of_maps_fails_when_run(library, quick_mode):
+@pytest.mark.parametrize(
+    ("shape", "message"),
+    [
+        ((1, 3, 6, 6), "take 2 maps"),
+        ((1, 2, 6, 1), "filter_shape spans 3 pixels"),
+        ((1, 2, 3, 6), "pool_shape spans 2 pixels"),
+        ((1, 2, 8, 6), "take 16 values a sample, but the input has 24"),
+    ],
+)
+def test_a_shape_that_does_not_fit_is_named(library, quick_mode, shape, message):
     x = variable(library)
-    function = library.function([x], lcn.ConvLayer(x, (4, 2, 3, 3)).output, mode=quick_mode)
-    with pytest.raises(ValueError, match=r"maps|channels|stack size"):
-        function(np.ones((1, 3, 5, 5), "float32"))
+    conv = lcn.ConvLayer(x, (4, 2, 3, 3))
+    y = lcn.DenseLayer(lcn.PoolLayer(abs(conv.output), 2).output, 16, 3).output
+    function = library.function([x], library.grad((y**2).sum(), conv.params), mode=quick_mode)
+    with pytest.raises(ValueError, match=message):
+        function(np.ones(shape, "float32"))
 
 
 def test_arrays_are_refused():

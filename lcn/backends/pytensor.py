@@ -119,3 +119,5 @@ class PyTensorBackend(GraphBackend):
 
 
 BACKEND = PyTensorBackend(pytensor, PyTensorOp)
+
+import lcn.backends.rewrites.pytensor  # noqa: E402, F401 (They need BACKEND.)

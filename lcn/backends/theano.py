@@ -123,3 +123,5 @@ class TheanoBackend(GraphBackend):
 
 
 BACKEND = TheanoBackend(theano, TheanoOp)
+
+import lcn.backends.rewrites.theano  # noqa: E402, F401 (They need BACKEND.)

@@ -6,16 +6,17 @@ import numpy as np
 
 from lcn import checks
 from lcn.backends.graph import GraphBackend
+from lcn.backends.nodes.layers import Convolve, named_padding
 from lcn.formulas import Tensor
-from lcn.layers.parameters import Seed, feature_maps, glorot_uniform, parameter, per_map
+from lcn.layers.parameters import Seed, feature_maps, glorot_uniform, parameter, with_shape
 from lcn.settings import Convolution
 
 
 def _padding(border_mode: Any, rows: int, columns: int) -> tuple[int, int]:
     if not isinstance(border_mode, str):
         return checks.pair("border_mode", border_mode, minimum=0)
-    named = {"valid": (0, 0), "half": (rows // 2, columns // 2), "full": (rows - 1, columns - 1)}
-    return named[checks.choice("border_mode", border_mode, named)]
+    name = checks.choice("border_mode", border_mode, ("valid", "half", "full"))
+    return named_padding(name, rows, columns)
 
 
 def checked_filter_shape(filter_shape: Any, backend: GraphBackend, x: Tensor) -> tuple[int, ...]:
@@ -45,6 +46,8 @@ class ConvLayer:
     stride : int or (int, int)
     W, b : array or shared variable, optional
         Filters and biases to start from. A shared variable is used, not copied.
+    fused : bool
+        False gives Theano's ``conv2d`` instead of lcn's kernel. PyTensor has only lcn's.
 
     Attributes
     ----------
@@ -63,6 +66,7 @@ class ConvLayer:
         stride: int | tuple[int, int] = 1,
         W: Any = None,
         b: Any = None,
+        fused: bool = True,
     ) -> None:
         backend, x = feature_maps(input, "ConvLayer")
         shape = checked_filter_shape(filter_shape, backend, x)
@@ -72,7 +76,7 @@ class ConvLayer:
         self.W = parameter(backend, "W", filters, shape, x.dtype)
         self.b = parameter(backend, "b", np.zeros(shape[0]) if b is None else b, shape[:1], x.dtype)
         self.input = input
-        self.output = backend.convolve(x, self.W, shape, settings) + per_map(
-            backend, self.b, shape[0]
-        )
+        node, inputs = Convolve(settings), (x, with_shape(backend, self.W, shape), self.b)
+        fused = checks.flag("fused", fused)
+        self.output = backend.run(node, *inputs) if fused else node.plain(backend, *inputs)
         self.params = [self.W, self.b]

@@ -1,11 +1,13 @@
 """Fully connected layers."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from lcn import checks
 from lcn.backends import graph_backend_for
+from lcn.backends.nodes import Product
 from lcn.formulas import Tensor
 from lcn.layers.parameters import Seed, glorot_uniform, parameter
 
@@ -40,12 +42,16 @@ class DenseLayer:
         if x.ndim < 2:
             raise ValueError(f"The input must have samples on its first axis; got {x.ndim} axes.")
         shape = checks.integer("n_in", n_in), checks.integer("n_out", n_out)
+        known: Any = backend.static_shape(x)[1:]
+        if None not in known and math.prod(known) != n_in:
+            raise ValueError(f"n_in is {n_in}, but a sample of the input has shape {known}.")
         weights = glorot_uniform(shape, rng) if W is None else W
         self.W = parameter(backend, "W", weights, shape, x.dtype)
         self.b = parameter(backend, "b", np.zeros(n_out) if b is None else b, shape[1:], x.dtype)
         self.input = input
-        rows = x if x.ndim == 2 else x.reshape((x.shape[0], n_in))
-        self.output = backend.xp.dot(rows, self.W) + self.b
+        samples, *sizes = (x.shape[axis] for axis in range(x.ndim))
+        rows = x if x.ndim == 2 else x.reshape((samples, math.prod(sizes[1:], start=sizes[0])))
+        self.output = backend.run(Product(None), rows, self.W) + self.b
         self.params = [self.W, self.b]
 
 
@@ -74,4 +80,6 @@ class SoftmaxLayer(DenseLayer):
     def negative_log_likelihood(self, labels: Tensor) -> Tensor:
         """The mean cross-entropy, for a vector of class numbers."""
         is_label = self._xp.eq(labels[:, None], self._classes)
-        return -self._xp.where(is_label, self.log_output, 0).sum(axis=1).mean()
+        total = self._xp.where(is_label, self.log_output, 0).sum()
+        # Not `mean`, whose count comes with a check that JAX warns about.
+        return -total / self.log_output.shape[0].astype(total.dtype)

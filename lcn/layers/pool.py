@@ -21,7 +21,7 @@ class PoolLayer:
         By default ``pool_shape``. A smaller one makes the pools overlap.
     mode : {"max", "mean"}
     fused : bool
-        On Theano's CPU, use lcn's threaded kernel instead of ``pool_2d``. PyTensor always does.
+        False gives Theano's ``pool_2d`` instead of lcn's kernel. PyTensor has only lcn's.
 
     Attributes
     ----------
@@ -37,7 +37,7 @@ class PoolLayer:
         *,
         stride: int | tuple[int, int] | None = None,
         mode: Literal["max", "mean"] = "max",
-        fused: bool = False,
+        fused: bool = True,
     ) -> None:
         backend, x = feature_maps(input, "PoolLayer")
         shape = checks.pair("pool_shape", pool_shape)
@@ -46,6 +46,6 @@ class PoolLayer:
         node = Pool(Pooling(shape, steps, mode))
         self.input = input
         self.output = (
-            backend.run(node, x, x) if checks.flag("fused", fused) else node.plain(backend, x, x)
+            backend.run(node, x) if checks.flag("fused", fused) else node.plain(backend, x)
         )
         self.params: list[Tensor] = []

@@ -5,11 +5,14 @@ float type unless it converts them itself. Pickles name the nodes as attributes 
 """
 
 from lcn.backends.nodes.base import Node, Shape
+from lcn.backends.nodes.chains import Chained, ChainGradient
 from lcn.backends.nodes.layers import (
+    BiasGradient,
     Convolve,
     FilterGradient,
     InputGradient,
     Pool,
+    Product,
     Tanh,
     Unpool,
     dense_filters,
@@ -17,6 +20,9 @@ from lcn.backends.nodes.layers import (
 from lcn.backends.nodes.normalization import Normalize, NormalizeGradient
 
 __all__ = [
+    "BiasGradient",
+    "ChainGradient",
+    "Chained",
     "Convolve",
     "FilterGradient",
     "InputGradient",
@@ -24,6 +30,7 @@ __all__ = [
     "Normalize",
     "NormalizeGradient",
     "Pool",
+    "Product",
     "Shape",
     "Tanh",
     "Unpool",

@@ -19,15 +19,16 @@ def pull_back(function: Callable[[Tensor], Tensor], x: Tensor, g: Tensor) -> Ten
     return jax.vjp(function, x)[1](g)[0]
 
 
-def convolve(settings: Convolution, x: Tensor, filters: Tensor) -> Tensor:
+def convolve(settings: Convolution, x: Tensor, filters: Tensor, bias: Tensor = None) -> Tensor:
     convolution.output_shape(settings, x, filters)  # For its errors.
-    return lax.conv_general_dilated(
+    sums = lax.conv_general_dilated(
         x,
         nodes.dense_filters(settings, filters)[:, :, ::-1, ::-1],
         settings.stride,
         [(size, size) for size in settings.padding],
         precision=lax.Precision.HIGHEST,  # A GPU's default, TF32, keeps three digits.
     )
+    return sums if bias is None else sums + bias[:, None, None]
 
 
 def input_gradient(settings: Convolution, x: Tensor, filters: Tensor, g: Tensor) -> Tensor:
@@ -46,8 +47,8 @@ def _reduce(settings: Pooling, x: Tensor) -> Tensor:
     return lax.reduce_window(x, np.array(0, x.dtype), lax.add, *window) / math.prod(settings.shape)
 
 
-def pool(settings: Pooling, x: Tensor, values: Tensor) -> Tensor:
-    if values is x:
+def pool(settings: Pooling, x: Tensor, values: Tensor = None) -> Tensor:
+    if values is None or values is x:
         return _reduce(settings, x)
     return pull_back(functools.partial(unpool, settings, x), _reduce(settings, x), values)
 
@@ -60,6 +61,8 @@ LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.Convolve: convolve,
     nodes.InputGradient: input_gradient,
     nodes.FilterGradient: filter_gradient,
+    nodes.BiasGradient: lambda settings, g: g.sum(axis=(0, 2, 3)),
+    nodes.Product: lambda settings, a, b: jnp.dot(a, b, precision=lax.Precision.HIGHEST),
     nodes.Pool: pool,
     nodes.Unpool: unpool,
     nodes.Tanh: lambda settings, x: jnp.tanh(x),
