@@ -1,127 +1,160 @@
 """The layers around the normalization, in lcn and in PyTorch."""
 
 import argparse
-import json
-import subprocess
-import sys
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from report import table
-from timing import FAIR_ENVIRONMENT, best_seconds
+import turns
+from turns import Forms
 
 import lcn
 
 
 class Layer(NamedTuple):
     shape: tuple[int, ...]
-    in_lcn: Callable[[Any], Any]
-    # From ``torch.nn.functional``, the input and the parameters.
-    in_pytorch: Callable[..., Any]
+    parameter_shapes: list[tuple[int, ...]]
+    in_lcn: Callable[..., Any]  # Of the input and the parameters.
+    in_pytorch: Callable[..., Any]  # Of ``torch.nn.functional`` and those.
+    # torch.compile only hands a lone convolution or product to the library that eager mode calls.
+    worth_compiling: bool = True
+
+
+def conv(shape: tuple[int, ...], maps: int, size: int, stride: int = 1, padding: int = 0) -> Layer:
+    filters = maps, shape[1], size, size
+    return Layer(
+        shape,
+        [filters, (maps,)],
+        lambda x, W, b: lcn.ConvLayer(x, filters, border_mode=padding, stride=stride, W=W, b=b),
+        lambda F, x, W, b: F.conv2d(x, W, b, stride, padding),
+        worth_compiling=False,
+    )
+
+
+def pool(shape: tuple[int, ...], mode: Any, size: int, stride: int) -> Layer:
+    return Layer(
+        shape,
+        [],
+        lambda x: lcn.PoolLayer(x, size, stride=stride, mode=mode),
+        lambda F, x: (F.max_pool2d if mode == "max" else F.avg_pool2d)(x, size, stride),
+    )
 
 
 LAYERS = {
-    "conv, 48 filters of 5×5": Layer(
-        (40, 20, 26, 30),
-        lambda x: lcn.ConvLayer(x, (48, 20, 5, 5), rng=0),
-        lambda F, x, W, b: F.conv2d(x, W.flip(2, 3), b),
-    ),
-    "filter bank, 40 filters of 7×7": Layer(
+    "conv, 64 of 1×1": conv((16, 256, 14, 14), 64, 1),
+    "conv, 1 of 3×3, padded": conv((8, 1, 200, 200), 1, 3, padding=1),
+    "conv, 256 of 3×3, padded": conv((1, 256, 14, 14), 256, 3, padding=1),
+    "conv, 72 of 3×3 by 2, padded": conv((32, 50, 28, 28), 72, 3, 2, 1),
+    "conv, 48 of 5×5": conv((40, 20, 26, 30), 48, 5),
+    "conv, 20 of 5×5 by 3": conv((4, 8, 100, 100), 20, 5, 3),
+    "conv, 64 of 7×7 by 2, padded": conv((1, 3, 224, 224), 64, 7, 2, 3),
+    "conv, 3 of 9×9": conv((4, 32, 48, 48), 3, 9),
+    "conv, 96 of 11×11 by 4": conv((8, 3, 227, 227), 96, 11, 4),
+    "max pool, 2×2": pool((20, 24, 50, 60), "max", 2, 2),
+    "max pool, 3×3 by 2": pool((1, 256, 27, 27), "max", 3, 2),
+    "max pool, 4×4": pool((16, 1, 256, 256), "max", 4, 4),
+    "mean pool, 5×5 by 3": pool((20, 50, 40, 40), "mean", 5, 3),
+    "filter bank, 40 of 7×7": Layer(
         (10, 3, 90, 110),
-        lambda x: lcn.FilterBankLayer(x, (40, 3, 7, 7), rng=0),
-        lambda F, x, W, gain: gain[:, None, None] * F.conv2d(x, W.flip(2, 3)).tanh(),
+        [(40, 3, 7, 7), (40,)],
+        lambda x, W, gain: lcn.FilterBankLayer(x, (40, 3, 7, 7), W=W, gain=gain),
+        lambda F, x, W, gain: gain[:, None, None] * F.conv2d(x, W).tanh(),
     ),
-    "max pool, 2×2": Layer(
-        (20, 24, 50, 60), lambda x: lcn.PoolLayer(x, 2), lambda F, x: F.max_pool2d(x, 2)
-    ),
-    "max pool, 3×3 by 2, fused": Layer(
-        (20, 24, 50, 60),
-        lambda x: lcn.PoolLayer(x, 3, stride=2, fused=True),
-        lambda F, x: F.max_pool2d(x, 3, 2),
-    ),
-    "mean pool, 5×5 by 3, fused": Layer(
-        (20, 24, 50, 60),
-        lambda x: lcn.PoolLayer(x, 5, stride=3, mode="mean", fused=True),
-        lambda F, x: F.avg_pool2d(x, 5, 3),
-    ),
-    "rectify": Layer((20, 24, 50, 60), lcn.RectifyLayer, lambda F, x: x.abs()),
     "dense, 300 units": Layer(
-        (100, 24, 10, 12),
-        lambda x: lcn.DenseLayer(x, 24 * 10 * 12, 300, rng=0),
-        lambda F, x, W, b: F.linear(x.flatten(1), W.T, b),
+        (100, 2880),
+        [(2880, 300), (300,)],
+        lambda x, W, b: lcn.DenseLayer(x, 2880, 300, W=W, b=b),
+        lambda F, x, W, b: F.linear(x, W.T, b),
+        worth_compiling=False,
     ),
 }
 
 
-def calls(contender: str, layer: Layer) -> list[Callable[[], list[Any]]]:
-    """One for the output, and one for it and the gradients of the input and the parameters."""
-    library = lcn.load_backend("theano" if "Theano" in contender else "pytensor")
-    x, rng = library.tensor.ftensor4(), np.random.default_rng(0)
-    built, data = layer.in_lcn(x), rng.standard_normal(layer.shape, "float32")
-    forward = library.function([x], [built.output])
-    pull = rng.standard_normal(forward(data)[0].shape, "float32")
-    if contender.startswith("lcn"):
-        g = built.output.type()
-        gradients = library.grad(None, [x, *built.params], known_grads={built.output: g})
-        both = library.function([x, g], [built.output, *gradients])
-        return [lambda: forward(data), lambda: both(data, pull)]
+def noise(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, "float32")
 
+
+def flipped(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """lcn's layers flip their filters, and PyTorch's do not."""
+    return [np.flip(a, (2, 3)) if a.ndim == 4 else a for a in arrays]
+
+
+def with_lcn(name: str, layer: Layer, gradients: bool) -> Forms:
+    library = lcn.load_backend(name)
+    x = library.tensor.TensorType("float32", [False] * len(layer.shape))()
+    built = layer.in_lcn(x, *(noise(shape) / 10 for shape in layer.parameter_shapes))
+    function, inputs = library.function([x], [built.output]), [noise(layer.shape)]
+    if gradients:
+        inputs.append(noise(function(*inputs)[0].shape))
+        g = built.output.type()
+        pulled = library.grad(None, [x, *built.params], known_grads={built.output: g})
+        function = library.function([x, g], [built.output, *pulled])
+    results = function(*inputs)
+    yield "", lambda: function(*inputs), results[:2] + flipped(results[2:])
+
+
+def with_pytorch(compiled: bool, layer: Layer, gradients: bool) -> Forms:
     import torch
 
-    arrays = [data, *(param.get_value() for param in built.params)]
-    inputs, g = [torch.tensor(a, requires_grad=True) for a in arrays], torch.tensor(pull)
+    def form(layout: Any) -> tuple[str, Callable[[], Any], list[Any]]:
+        def put(array: np.ndarray) -> Any:
+            tensor = torch.tensor(array.copy())
+            return tensor.to(memory_format=layout) if array.ndim == 4 else tensor
 
-    def function(*tensors: Any) -> Any:
-        return layer.in_pytorch(torch.nn.functional, *tensors)
+        arrays = noise(layer.shape), *flipped([noise(s) / 10 for s in layer.parameter_shapes])
+        inputs = [put(a).requires_grad_(gradients) for a in arrays]
+        function = functools.partial(layer.in_pytorch, torch.nn.functional)
+        g = put(noise(function(*inputs).shape))
+        if compiled:
+            torch.compiler.reset()
+            function = torch.compile(function, dynamic=False)
 
-    torch.compiler.reset()
-    run = torch.compile(function, dynamic=False) if "compiled" in contender else function
+        def call() -> list[Any]:
+            y = function(*inputs)
+            return [y.detach(), *torch.autograd.grad(y, inputs, g)] if gradients else [y]
 
-    def with_gradients() -> list[Any]:
-        y = run(*inputs)
-        return [y.detach(), *torch.autograd.grad(y, inputs, g)]
+        return "channels-last" * (layout == torch.channels_last), call, call()
 
-    return [torch.no_grad()(lambda: [run(*inputs)]), with_gradients]
+    if layer.worth_compiling or not compiled:
+        yield from map(form, (torch.contiguous_format, torch.channels_last))
 
 
-def measure(contender: str) -> None:
-    found = []
-    for layer in LAYERS.values():
-        for call in calls(contender, layer):
-            lengths = [float(np.linalg.norm(np.asarray(a, "float64"))) for a in call()]
-            found.append([lengths, best_seconds(call, 0.5)])
-    print(json.dumps(found))
+CONTENDERS = {
+    "PyTorch": functools.partial(with_pytorch, False),
+    "PyTorch compiled": functools.partial(with_pytorch, True),
+    "lcn Theano": functools.partial(with_lcn, "theano"),
+    "lcn PyTensor": functools.partial(with_lcn, "pytensor"),
+}
+
+
+def print_table(results: dict[str, list[dict[str, turns.Result]]]) -> None:
+    from report import table
+
+    def cell(found: dict[str, turns.Result], name: str) -> str:
+        seconds = found[name].seconds
+        return f"{seconds * 1e3:.3g} ({turns.leading_peer(found) / seconds:.1f}×)"
+
+    ours = [name for name in next(iter(results.values()))[0] if not turns.is_peer(name)]
+    rows = [["ms forward / with gradients", "input", "PyTorch at its best", *ours]]
+    for layer, passes in results.items():
+        peer = " / ".join(f"{turns.leading_peer(found) * 1e3:.3g}" for found in passes)
+        cells = [" / ".join(cell(found, name) for found in passes) for name in ours]
+        rows.append([layer, "×".join(map(str, LAYERS[layer].shape)), peer, *cells])
+    print(table(rows))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--theano-python", help="the Python of an environment with Theano and lcn")
-    parser.add_argument("--contender", help=argparse.SUPPRESS)
+    parser.add_argument("--layers", default="", help="only those whose name holds this text")
+    turns.add_options(parser, CONTENDERS)
     args = parser.parse_args()
-    if args.contender:
-        return measure(args.contender)
-
-    expected, times = None, {}
-    for name in "PyTorch", "PyTorch compiled", "lcn Theano", "lcn PyTensor":
-        if python := args.theano_python if "Theano" in name else sys.executable:
-            command = [python, __file__, "--contender", name]
-            output = subprocess.check_output(command, env=FAIR_ENVIRONMENT, text=True)
-            lengths, seconds = zip(*json.loads(output.splitlines()[-1]), strict=True)
-            expected, times[name] = expected or lengths, np.reshape(seconds, (-1, 2))
-            np.testing.assert_allclose(np.hstack(lengths), np.hstack(expected), 1e-3, err_msg=name)
-    peer = np.minimum(times.pop("PyTorch"), times.pop("PyTorch compiled"))
-    rows = [["ms forward / with gradients", "input", "PyTorch", *times]]
-    for i, (name, layer) in enumerate(LAYERS.items()):
-        cells = [
-            " / ".join(
-                f"{t * 1e3:.3g} ({p / t:.1f}×)" for t, p in zip(found[i], peer[i], strict=True)
-            )
-            for found in times.values()
-        ]
-        best = " / ".join(f"{t * 1e3:.3g}" for t in peer[i])
-        rows.append([name, "×".join(map(str, layer.shape)), best, *cells])
-    print(table(rows))
+    if args.serve:
+        return turns.serve(lambda job: CONTENDERS[args.serve](LAYERS[job[0]], job[1]))
+    if not (chosen := [name for name in LAYERS if args.layers in name]):
+        parser.error(f"no layer's name holds {args.layers!r}")
+    with turns.Race(args) as race:
+        print_table({name: [race.run([name, both]) for both in (False, True)] for name in chosen})
 
 
 if __name__ == "__main__":
