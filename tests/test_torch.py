@@ -107,6 +107,7 @@ def test_opcheck(x):
     last = x.detach().contiguous(memory_format=torch.channels_last)
     for a in x, last, (x.detach().abs() * 50).byte():
         torch.library.opcheck(torch.ops.lcn.normalize.default, (a, *rest))
+    torch.library.opcheck(torch.ops.lcn.normalize.default, (x, torch.tensor(MASK), rest[1]))
     torch.library.opcheck(torch.ops.lcn.normalize_gradient.default, (x, g, *rest))
 
 
