@@ -35,7 +35,7 @@ class Normalize(_Normalization):
         return numpy.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype), *mask)
 
     def _floats(self, ops: Operations, inputs: tuple[Tensor, ...], widest: Any) -> Tensor:
-        x, mask = (*inputs, None)[:2]
+        x, mask = inputs[0], inputs[1] if len(inputs) > 1 else None
         dtype = self.converts_to or x.dtype
         if not integers.may_lose_digits(x.dtype, dtype, self.settings):
             return x.astype(dtype)
