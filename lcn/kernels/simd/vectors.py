@@ -256,6 +256,20 @@ def full(typing: Any, like: Any, value: Any, registers: Any) -> Any:
     return kind(like, value, registers), lower
 
 
+@intrinsic(prefer_literal=True)
+def shifted(typing: Any, value: Any, count: Any) -> Any:
+    """The first registers, and the value with the others moved up and zeros after them."""
+    n = count.literal_value
+    result = types.BaseTuple.from_types([VectorType(value.dtype, n), value])
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        registers = registers_of(builder, arguments[0])
+        parts = registers[:n], registers[n:] + [_constant(registers[0], 0.0)] * n
+        return context.make_tuple(builder, result, [cgutils.pack_array(builder, a) for a in parts])
+
+    return result(value, count), lower
+
+
 @intrinsic
 def lanes_of(typing: Any, like: Any) -> Any:
     """How many values a register holds in the precision of a view or a vector."""

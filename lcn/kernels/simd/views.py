@@ -270,6 +270,20 @@ def number(typing: Any, view: Any, index: Any) -> Any:
     return view.stored(view, INDEX), lower
 
 
+@intrinsic(prefer_literal=True)
+def numbers(typing: Any, view: Any, index: Any, count: Any, repeats: Any) -> Any:
+    """Consecutive values, each of which fills so many registers."""
+    kind = VectorType(view.dtype, count.literal_value * repeats.literal_value)
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = _memory(context, builder, signature, arguments)
+        starts = _starts(builder, arguments[1], I64(1), count.literal_value)
+        each = [splat(builder, memory.load_value(at), kind.lanes) for at in starts]
+        return cgutils.pack_array(builder, [a for a in each for _ in range(repeats.literal_value)])
+
+    return kind(view, INDEX, count, repeats), lower
+
+
 @intrinsic
 def set_number(typing: Any, view: Any, index: Any, value: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

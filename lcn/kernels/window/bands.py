@@ -1,7 +1,7 @@
 """A window along one axis, as a banded matrix. The border is in its first and last rows."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,18 @@ from lcn.windows import REPEATING, Border, source_of
 
 
 class Matrix(NamedTuple):
-    """Row i weighs those positions from ``i - before`` to ``i + after`` that lie in ``span``."""
+    """Row i weighs the inputs from ``i + first`` on, as far as they lie in ``span``."""
 
     rows: Array
-    before: int
-    after: int
+    first: int
     span: range
+
+    def by_input(self, taps: range) -> Array:
+        """For each input, what those of the rows' columns give to each output, in their order."""
+        columns = np.array(taps[::-1])
+        outputs = np.arange(len(self.rows) + 1)[:, None] - self.first - columns
+        inside = (outputs >= 0) & (outputs < len(self.rows))
+        return self.rows[outputs * inside, columns] * inside
 
 
 def _weights(taps: Array, border: Border, length: int) -> Array:
@@ -34,23 +40,16 @@ def _weights(taps: Array, border: Border, length: int) -> Array:
     return rows / np.where(sums > 0, sums, 1)
 
 
-def _transposed(rows: Array) -> Array:
-    length, radius = len(rows), rows.shape[1] // 2
-    padded, k = np.pad(rows, [(radius, radius), (0, 0)]), np.arange(rows.shape[1])
-    return padded[np.arange(length)[:, None] + k, 2 * radius - k]
-
-
 @functools.lru_cache(maxsize=32)
-def matrix(kind: str, taps: tuple[float, ...], border: Border, length: int) -> Matrix:
-    """Of "weights" or "differences", perhaps "transposed". "outward" spans the differences."""
-    rows: Any = _weights(np.array(taps), border, length)
-    radius, ends = rows.shape[1] // 2, int(border == "zero")
-    if kind == "differences":
-        # A pixel less its mean, from the differences between each pixel and the one before it.
+def matrix(
+    taps: tuple[float, ...], border: Border, length: int, transposed: bool, of_rises: bool
+) -> Matrix:
+    """A matrix of rises gives a pixel less its mean. Input k is pixel k less the one before."""
+    rows, ends = _weights(np.array(taps), border, length), int(border == "zero")
+    radius = rows.shape[1] // 2
+    if of_rises:
         ahead = -rows[:, :radius:-1].cumsum(axis=1)[:, ::-1]
         rows = np.hstack([rows[:, :radius].cumsum(axis=1), ahead])
-        return Matrix(rows, radius - 1, radius, range(1 - ends, length + ends))
-    if "transposed" in kind:
-        rows, ends = _transposed(rows), 0
-    span = range(1 - ends, length + ends) if "outward" in kind else range(length)
-    return Matrix(rows, radius, radius, span)
+        return Matrix(rows, 1 - radius, range(1 - ends, length + ends))
+    found = Matrix(rows, -radius, range(length))
+    return found._replace(rows=found.by_input(range(2 * radius + 1))[:-1]) if transposed else found

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lcn.kernels.runtime.jit import inline
-from lcn.kernels.runtime.program import CACHE_LINE
-from lcn.kernels.simd.vectors import Vector, full, lanes_of, reciprocal, where
-from lcn.kernels.simd.views import Table, View, load, number, prefetch, store
+from lcn.kernels.simd.vectors import AVX512, Vector, full, lanes_of, reciprocal, shifted, where
+from lcn.kernels.simd.views import Table, View, load, number, numbers, prefetch, store
 
 Step = Callable[..., None]
 Sums = tuple[Vector, Vector, Vector]
 
-BLOCK = 4  # Registers: with two outputs at a time, enough sums to hide the latency of each.
+BLOCK = 2 if AVX512 else 1  # Registers, which share each weight.
+MAX_TAPS = 13 if AVX512 else 11  # A block of sums for each must fit the processor's registers.
 
 
 class Lines(NamedTuple):
@@ -27,34 +27,20 @@ class Lines(NamedTuple):
 
 
 class Band(NamedTuple):
-    """A `bands.Matrix` with one spare row, and a buffer of ``capacity`` blocks, a power of two."""
+    """Part of a `bands.Matrix`. Output i weighs the inputs from ``i + first`` to ``i + last``."""
 
     weights: View
-    before: int
-    after: int
-    low: int
+    first: int
+    last: int
+    low: int  # The inputs that exist.
     high: int
-    buffer: View
-    capacity: int
 
 
 class Ahead(NamedTuple):
-    """Rows of bytes that a later step needs. Asking for them meanwhile hides the wait."""
+    """Memory that a later step needs, a cache line for each pixel. Asking now hides the wait."""
 
     start: View
-    run: int
-    pitch: int
-    lines: int  # Of the cache, for every two pixels.
-
-
-@inline
-def _ask(ahead: Ahead, at: int, end: int) -> tuple[int, int]:
-    for _ in range(ahead.lines):
-        prefetch(ahead.start, at)
-        at += CACHE_LINE
-        if at >= end:
-            at, end = end - ahead.run + ahead.pitch, end + ahead.pitch
-    return at, end
+    offsets: Table
 
 
 @inline
@@ -81,47 +67,6 @@ def _hold(buffer: View, k: int, value: Vector) -> None:
 
 
 @inline
-def _two_sums(band: Band, i: int) -> tuple[Vector, Vector]:
-    """Rows i and i + 1 of the band, times the line's values in the buffer, which is a ring."""
-    ring, wrap, width = band.buffer, band.capacity - 1, band.before + band.after
-    first_row = band.weights + (i * width + band.before)
-    second_row = first_row + width
-    start, stop = max(i - band.before, band.low), min(i + band.after + 1, band.high)
-    first = second = full(ring, 0, BLOCK)
-    if i - band.before >= band.low:
-        first, start = number(first_row, start) * _held(ring, start & wrap), start + 1
-    for k in range(start, stop):
-        value = _held(ring, k & wrap)
-        first += number(first_row, k) * value
-        second += number(second_row, k) * value
-    if stop < band.high:
-        second += number(second_row, stop) * _held(ring, stop & wrap)
-    return first, second
-
-
-@functools.cache
-def blur(squared: bool) -> Step:
-    def weighted_sums(out: View, a: View, lines: Lines, band: Band, ahead: Ahead) -> None:
-        asked = 0, ahead.run
-        for block in range(lines.blocks):
-            line, read = lines.starts[block], 0
-            for i in range(0, lines.length, 2):
-                while read < min(i + band.after + 2, band.high):
-                    value = _get(a, line + read * lines.step, lines, a)
-                    _hold(
-                        band.buffer, read & band.capacity - 1, value * value if squared else value
-                    )
-                    read += 1
-                asked = _ask(ahead, *asked)
-                first, second = _two_sums(band, i)
-                _put(out, line + i * lines.step, lines, first)
-                if i + 1 < lines.length:
-                    _put(out, line + (i + 1) * lines.step, lines, second)
-
-    return weighted_sums
-
-
-@inline
 def _rise(level: View, excess: View | None, line: int, k: int, lines: Lines) -> Vector:
     """The mean at pixel k less that at the pixel before it, with zeros beyond the line's ends."""
     here, before = line + k * lines.step, line + (k - 1) * lines.step
@@ -133,32 +78,52 @@ def _rise(level: View, excess: View | None, line: int, k: int, lines: Lines) -> 
     return levels - (_get(excess, here, lines, level) - _get(excess, before, lines, level))
 
 
-def detail(
-    out: View, level: View, excess: View | None, lines: Lines, band: Band, ahead: Ahead
-) -> None:
-    """The excess of the window's mean. A sum of differences is exactly zero where it is flat."""
-    asked = 0, ahead.run
-    for block in range(lines.blocks):
-        line, read = lines.starts[block], band.low
-        for i in range(0, lines.length, 2):
-            while read < min(i + band.after + 2, band.high):
-                _hold(
-                    band.buffer, read & band.capacity - 1, _rise(level, excess, line, read, lines)
+@functools.cache
+def weighted_sums(of: str, taps: int) -> Step:
+    """Of the "values" of ``a``, their "squares", or the "rises" of the mean ``a - excess``.
+
+    Each input is read once, and added to the running sums of all outputs that weigh it. So the
+    band's weights lie by input.
+    """
+    rises, squares, registers = of == "rises", of == "squares", taps * BLOCK
+
+    @inline
+    def finish(out: View, initial: View | None, at: int, lines: Lines, sums: Vector) -> None:
+        _put(out, at, lines, sums if initial is None else sums + _get(initial, at, lines, out))
+
+    def filter_lines(
+        out: View,
+        initial: View | None,
+        a: View,
+        excess: View | None,
+        lines: Lines,
+        band: Band,
+        ahead: Ahead,
+    ) -> None:
+        start, stop = max(band.low, band.first), min(band.high, lines.length + band.last)
+        for block in range(lines.blocks):
+            line, asked = lines.starts[block], ahead.offsets + block * (lines.length + 1)
+            sums = full(a, 0, registers)
+            for i in range(min(start - band.last, lines.length)):
+                finish(out, initial, line + i * lines.step, lines, full(a, 0, BLOCK))
+            for k in range(start, stop):
+                prefetch(ahead.start, asked[k])
+                if rises:
+                    value = _rise(a, excess, line, k, lines)
+                else:
+                    value = _get(a, line + k * lines.step, lines, a)
+                value = value * value if squares else value
+                done, sums = shifted(
+                    sums + numbers(band.weights, k * taps, taps, BLOCK) * value, BLOCK
                 )
-                read += 1
-            asked, at = _ask(ahead, *asked), line + i * lines.step
-            first, second = _two_sums(band, i)
-            _put(
-                out, at, lines, first if excess is None else first + _get(excess, at, lines, level)
-            )
-            if i + 1 < lines.length:
-                at += lines.step
-                _put(
-                    out,
-                    at,
-                    lines,
-                    second if excess is None else second + _get(excess, at, lines, level),
-                )
+                if k >= band.last:
+                    finish(out, initial, line + (k - band.last) * lines.step, lines, done)
+            for i in range(max(start, stop) - band.last, lines.length):
+                done, sums = shifted(sums, BLOCK)
+                if i >= 0:
+                    finish(out, initial, line + i * lines.step, lines, done)
+
+    return filter_lines
 
 
 def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: float) -> Step:
@@ -178,10 +143,11 @@ def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: 
         lines: Lines,
         band: Band,
         ahead: Ahead,
+        buffer: View,
     ) -> None:
-        radius, zero, asked = band.before, full(level, 0, BLOCK), (0, ahead.run)
+        radius, zero = band.last, full(level, 0, BLOCK)
         size, padded = BLOCK * lanes_of(level), lines.length + 2 * radius + 1
-        rises = band.buffer + radius * size
+        rises = buffer + radius * size
         a_line, b_line = rises + padded * size, rises + 2 * padded * size
         for k in range(-radius, padded - radius):
             _hold(rises, k, zero)
@@ -197,8 +163,7 @@ def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: 
                 if b is not None:
                     _hold(b_line, k, _get(b, line + k * lines.step, lines, level))
             for i in range(lines.length):
-                if i & 1 == 0:
-                    asked = _ask(ahead, *asked)
+                prefetch(ahead.start, ahead.offsets[block * (lines.length + 1) + i])
                 weights, left, right = band.weights + (i * (2 * radius + 1) + radius), zero, zero
                 sums = (zero, zero, zero)
                 sums = term(sums, number(weights, 0), zero, _held(a_line, i), _held(b_line, i))
@@ -271,36 +236,39 @@ def _nearest(found: Sums, level: View, excess: Any, share: View, at: int, lines:
 def fill_holes(
     new_level: View | None,
     new_excess: View | None,
+    _: None,
     level: View,
     excess: View | None,
+    variance: None,
     share: View,
     lines: Lines,
     band: Band,
     ahead: Ahead,
+    buffer: View,
 ) -> None:
     """Give each invalid pixel the nearest valid mean in its window, to take differences from."""
     zero = full(level, 0, BLOCK)
     for block in range(lines.blocks):
         line = lines.starts[block]
-        left = right = (zero + band.before, zero, zero)
+        left = right = (zero + band.last, zero, zero)
         for k in range(lines.length):
             left = _nearest(left, level, excess, share, line + k * lines.step, lines)
-            _hold(band.buffer, 3 * k, left[0])
-            _hold(band.buffer, 3 * k + 1, left[1])
-            _hold(band.buffer, 3 * k + 2, left[2])
+            _hold(buffer, 3 * k, left[0])
+            _hold(buffer, 3 * k + 1, left[1])
+            _hold(buffer, 3 * k + 2, left[2])
         for k in range(lines.length - 1, -1, -1):
-            at, to_left = line + k * lines.step, _held(band.buffer, 3 * k)
+            at, to_left = line + k * lines.step, _held(buffer, 3 * k)
             right = _nearest(right, level, excess, share, at, lines)
-            nearer, near = to_left <= right[0], (to_left <= band.before) | (right[0] <= band.before)
+            nearer, near = to_left <= right[0], (to_left <= band.last) | (right[0] <= band.last)
             _put(
                 new_level,
                 at,
                 lines,
-                where(near, where(nearer, _held(band.buffer, 3 * k + 1), right[1]), 0),
+                where(near, where(nearer, _held(buffer, 3 * k + 1), right[1]), 0),
             )
             _put(
                 new_excess,
                 at,
                 lines,
-                where(near, where(nearer, _held(band.buffer, 3 * k + 2), right[2]), 0),
+                where(near, where(nearer, _held(buffer, 3 * k + 2), right[2]), 0),
             )

@@ -18,9 +18,12 @@ class Moments(NamedTuple):
     share: Operand  # How much of their weight is valid.
 
 
-def _along(axis: int, step: Any, band: str, *inputs: Operand) -> Any:
-    results = 3 if "outward" in band else 2 if step is lines.fill_holes else 1
-    return record("along", *inputs, results=results, axis=axis, step=step, band=band)
+def _filter(axis: int, of: str, a: Field, excess: Operand = None, transposed: bool = False) -> Any:
+    return record("filter", a, excess, axis=axis, of=of, transposed=transposed)
+
+
+def _walk(axis: int, step: Any, *inputs: Operand, transposed: bool = False) -> Any:
+    return record("walk", *inputs, results=3, axis=axis, step=step, transposed=transposed)
 
 
 class LocalMean:
@@ -36,16 +39,16 @@ class LocalMean:
             excess, variance = (_zero_or_nan_plus(level, a or 0.0) for a in (excess, variance))
         for axis in reversed(self._axes):
             if share is not None:
-                level, excess = _along(axis, lines.fill_holes, "reach", level, excess, share)
-                inputs = level, excess, variance if with_variance else None, share
-                step = lines.masked_moments(with_variance)
-                excess, variance, share = _along(axis, step, "outward", *inputs)
-            elif with_variance:
-                excess, variance, _ = _along(
-                    axis, lines.moments, "outward", level, excess, variance, None
+                level, excess, _ = _walk(axis, lines.fill_holes, level, excess, None, share)
+                step, variance = (
+                    lines.masked_moments(with_variance),
+                    variance if with_variance else None,
                 )
+                excess, variance, share = _walk(axis, step, level, excess, variance, share)
+            elif with_variance:
+                excess, variance, _ = _walk(axis, lines.moments, level, excess, variance, None)
             else:
-                excess = _along(axis, lines.detail, "differences", level, excess)
+                excess = _filter(axis, "rises", level, excess)
         self._gain = None if share is None else _inverse_or_zero(share)
         return Moments(level, excess, variance, share)
 
@@ -54,13 +57,13 @@ class LocalMean:
             a, squared = _product(a, a), False
         a = self._weighted(a, self._x.share)
         for axis in self._axes:
-            a = _along(axis, lines.blur(squared and axis == self._axes[0]), "weights", a)
+            a = _filter(axis, "squares" if squared and axis == self._axes[0] else "values", a)
         return self._weighted(a, self._gain)
 
     def mean_grad(self, a: Field) -> Field:
         a = self._weighted(a, self._gain)
         for axis in self._axes:
-            a = _along(axis, lines.blur(False), "transposed", a)
+            a = _filter(axis, "values", a, transposed=True)
         return a
 
     def line_grad(self, level: Field, slope: Field, shift: Field) -> tuple[Field, Field]:
@@ -68,7 +71,7 @@ class LocalMean:
         slope, shift = (self._weighted(a, self._gain) for a in (slope, shift))
         for axis in self._axes:
             inputs = level, None, slope, shift
-            slope, shift, _ = _along(axis, lines.line_grad, "transposed outward", *inputs)
+            slope, shift, _ = _walk(axis, lines.line_grad, *inputs, transposed=True)
         return slope, shift
 
     def over_plane(self, a: Field) -> Field:

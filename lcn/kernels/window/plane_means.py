@@ -10,8 +10,8 @@ from lcn.kernels.runtime.jit import inline
 from lcn.kernels.simd.moves import Box
 from lcn.kernels.simd.vectors import full, lanes_of
 from lcn.kernels.simd.views import View, load, number, set_number
-from lcn.kernels.window.lines import BLOCK
 
+_BLOCK = 4  # Registers.
 _RUN = 32  # Values that are added before they join the total, which keeps long sums accurate.
 
 
@@ -31,7 +31,7 @@ def _summer(read: Callable[[View, int], Any]) -> Callable[[View, int, int], Any]
 
 @inline
 def _block(values: View, at: int) -> Any:
-    return load(values, at, lanes_of(values), BLOCK)
+    return load(values, at, lanes_of(values), _BLOCK)
 
 
 @inline
@@ -48,8 +48,8 @@ _sum_blocks, _sum_registers, _sum_numbers = map(_summer, (_block, _register, _nu
 
 
 def column_sums(sums: View, field: View, box: Box) -> None:
-    for i in range(0, box.columns, BLOCK * lanes_of(field)):
-        total = full(field, 0, BLOCK)
+    for i in range(0, box.columns, _BLOCK * lanes_of(field)):
+        total = full(field, 0, _BLOCK)
         for plane in range(box.planes):
             total += _sum_blocks(field + (plane * box.scratch_plane + i), box.rows, box.scratch_row)
         sums[i] = total

@@ -13,10 +13,11 @@ import numpy as np
 from lcn.kernels.runtime.program import Array, Program
 from lcn.kernels.simd.pointwise import Rows
 from lcn.kernels.window import tiling
+from lcn.kernels.window.lines import fill_holes
 from lcn.kernels.window.recipe import Field, Step, needed_by
 from lcn.kernels.window.tile import Problem, Source, Tile
 
-_IN_PLACE = ("pointwise", "along")  # The actions whose outputs may replace their inputs.
+_IN_PLACE = ("pointwise", "filter", "walk")  # The actions whose outputs may replace their inputs.
 
 
 class Sweep(NamedTuple):
@@ -47,9 +48,11 @@ def _halos(steps: list[Step], problem: Problem) -> tuple[int, ...]:
         wrong = np.max(
             [radii.get(field, (0, 0, 0)) for field in step.fields] or [(0, 0, 0)], axis=0
         )
-        if step.action == "along" and (band := step.options["band"]) != "reach":
+        if "axis" in step.options and step.options.get("step") is not fill_holes:
             # A transposed band draws on rows that took the cut for a border.
-            wrong[step.options["axis"]] = max(wrong[step.options["axis"]], "transposed" in band) + 1
+            wrong[step.options["axis"]] = (
+                max(wrong[step.options["axis"]], step.options["transposed"]) + 1
+            )
         radii |= dict.fromkeys(step.outputs, wrong)
     furthest = np.max(list(radii.values()), axis=0)
     return tuple(int(n) * (len(taps) // 2) for n, taps in zip(furthest, problem.taps, strict=True))
@@ -137,7 +140,7 @@ def plan(
         cut = tiling.pieces(problem.plane, _halos(steps, problem), math.inf if whole else size)
         planes = problem.groups * len(cut.origins)
         layout = tiling.layout(cut.shape, planes, problem.maps, dtype, in_lanes if whole else False)
-        passes = [step.options["axis"] for step in steps if step.action == "along"]
+        passes = [step.options["axis"] for step in steps if "axis" in step.options]
         work = (
             problem.maps
             + sum(min(len(problem.taps[axis]), cut.shape[axis]) for axis in passes) / 16

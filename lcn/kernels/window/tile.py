@@ -1,7 +1,7 @@
 """Carries out a recipe's steps on one tile. Only this file and `tiling` know where values lie."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from lcn.kernels.simd.moves import Box, add_transpose, clear, copy, transpose
 from lcn.kernels.simd.pointwise import Rows
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import bands, plane_means
-from lcn.kernels.window.lines import BLOCK, Ahead, Band, Lines
+from lcn.kernels.window.lines import BLOCK, MAX_TAPS, Ahead, Band, Lines, weighted_sums
 from lcn.kernels.window.maps import Batch
 from lcn.kernels.window.tiling import Layout, Pieces, Shape
 from lcn.settings import Pooling
@@ -20,7 +20,7 @@ from lcn.windows import Border
 
 Places = list[Any]  # Of `Rows`, with None for what a step does without, and floats for constants.
 
-_STRIP_BYTES = 16 << 10  # The least that is transposed at a time.
+_STRIP_BYTES = 8 << 10  # The least that is transposed at a time.
 _AHEAD_BYTES = 320 << 10  # More would push the fields out of the cache.
 
 
@@ -48,12 +48,12 @@ class Tile:
         self._first = np.arange(program.items) * layout.planes
         self._count = np.minimum(problem.groups * len(cut.origins) - self._first, layout.planes)
         self._buffers: dict[Any, Place] = {}
-        self._streams: list[tuple[Any, ...]] = []
+        self._prefetches: list[tuple[Place, Array]] = []
 
     def buffer(self, name: Any, size: int) -> Place:
-        """The same memory for the same name and size. A block may be read past its end."""
+        """The same memory for the same name and size. Sums may read a little past its end."""
         if (name, size) not in self._buffers:
-            self._buffers[name, size] = self.program.scratch(size + BLOCK * self._lanes)
+            self._buffers[name, size] = self.program.scratch(size + 4 * self._lanes)
         return self._buffers[name, size]
 
     def _slots(self, core: bool) -> list[tuple[Array, Array, Array, Box]]:
@@ -169,7 +169,7 @@ class Tile:
         )
         sources = [self.arrays.get(name or "") for name in arrays]
         rest = self.problem.maps, self.program.constants(numbers or 0)
-        if not (t.in_lanes or (self.whole and self.cut.shape[2] < BLOCK * self._lanes)):
+        if not (t.in_lanes or (self.whole and self.cut.shape[2] < 4 * self._lanes)):
             for number, in_array, in_field, box in self._slots(core="out" in arrays):
                 batches = [
                     s
@@ -209,97 +209,106 @@ class Tile:
         guide = x if settings.mode == "max" else None
         self.program.add(pooling.steps(settings)[2 * len(g)], out, guide, *g or [x], pools)
 
-    def along(
-        self, outputs: Places, inputs: Places, axis: int, step: Callable[..., None], band: str
-    ) -> None:
-        t, lanes, shape = self.layout, self._lanes, self.cut.shape
-        fields, block = [a and a.values for a in outputs + inputs], BLOCK * lanes
-        matrix, stream = self._band(band, axis), self._streams.pop(0)
+    def filter(self, outputs: Places, inputs: Places, axis: int, of: str, transposed: bool) -> None:
+        """A wide window takes several steps, each with some of its taps."""
+        matrix = self._matrix(axis, transposed, of == "rises")
+        taps = matrix.rows.shape[1]
+        edges = np.linspace(0, taps, -(-taps // MAX_TAPS) + 1).astype(int).tolist()
+        for (out, a, excess), size, lines, ahead in self._lines(outputs, inputs, axis):
+            so_far = excess
+            for part in map(range, edges, edges[1:]):
+                weights = self.program.constants(matrix.by_input(part))
+                reach = matrix.first + part[0], matrix.first + part[-1]
+                band = Band(weights, *reach, matrix.span.start, matrix.span.stop)
+                target = out if part.stop == taps else self.buffer("partial sums", size)
+                step = weighted_sums(of, len(part))
+                self.program.add(step, target, so_far, a, excess, lines, band, ahead)
+                so_far = target
 
-        def add(
-            places: Places, starts: Array, along: int, pitch: int, part: int = 0, parts: int = 1
-        ) -> None:
-            lines = Lines(len(starts), self.program.table(starts), shape[axis], along, pitch)
-            pairs = len(starts) * -(-shape[axis] // 2)
-            self.program.add(step, *places, lines, matrix, _ahead(stream, part, parts, pairs))
+    def walk(
+        self,
+        outputs: Places,
+        inputs: Places,
+        axis: int,
+        step: Callable[..., None],
+        transposed: bool,
+    ) -> None:
+        rows, first, _ = self._matrix(axis, transposed, False)
+        ends = int(self.problem.border == "zero" and not transposed)
+        band = Band(self.program.constants(rows), first, -first, 1 - ends, len(rows) + ends)
+        buffer = self.buffer("line", 3 * (len(rows) - 2 * first + 1) * BLOCK * self._lanes)
+        for fields, _, lines, ahead in self._lines(outputs, inputs, axis):
+            self.program.add(step, *fields, lines, band, ahead, buffer)
+
+    def _matrix(self, axis: int, transposed: bool, of_rises: bool) -> bands.Matrix:
+        taps, border = self.problem.taps[axis], self.problem.border
+        return bands.matrix(taps, border, self.cut.shape[axis], transposed, of_rises)
+
+    def _lines(
+        self, outputs: Places, inputs: Places, axis: int
+    ) -> Iterator[tuple[Places, int, Lines, Ahead]]:
+        """The fields as lines along an axis, their size, and what to prefetch.
+
+        Where the axis lies in the lanes, this is one transposed strip after another.
+        """
+        t, lanes, shape, block = self.layout, self._lanes, self.cut.shape, BLOCK * self._lanes
+        fields, (start, wanted) = (
+            [a and a.values for a in outputs + inputs],
+            self._prefetches.pop(0),
+        )
+
+        def described(starts: Array, step: int, pitch: int, wanted: Array) -> tuple[Lines, Ahead]:
+            pixels = len(starts) * (shape[axis] + 1)
+            each = np.append(wanted, 0)[np.arange(pixels) * min(len(wanted), pixels) // pixels]
+            lines = Lines(len(starts), self.program.table(starts), shape[axis], step, pitch)
+            return lines, Ahead(start, self.program.table(each))
 
         if axis < 2:
             pitches = shape[1] * t.pitch, t.pitch
             starts = offsets((shape[1 - axis], -(-t.columns // block)), (pitches[1 - axis], block))
-            return add(fields, starts, pitches[axis], lanes)
-        if t.in_lanes and t.planes % block == 0:
-            return add(
-                fields, offsets((t.rows, t.planes // block), (t.pitch, block)), t.along, lanes
+            yield fields, t.size, *described(starts, pitches[axis], lanes, wanted)
+        elif t.in_lanes:
+            # A block is of neighbouring registers where a pixel has enough, else of several rows.
+            tall = 1 if t.planes % block == 0 else BLOCK
+            wide, pitch = block // tall, lanes if tall == 1 else t.pitch
+            starts = offsets((-(-t.rows // tall), t.planes // wide), (tall * t.pitch, wide))
+            yield fields, t.size, *described(starts, t.along, pitch, wanted)
+        else:
+            rows = offsets((t.rows, t.planes), (t.pitch, t.beside))
+            height = round_up(
+                min(len(rows), _STRIP_BYTES // (shape[2] * self.program.dtype.itemsize) + 1), block
             )
-        if t.in_lanes:
-            starts = offsets((-(-t.rows // BLOCK), t.planes // lanes), (BLOCK * t.pitch, lanes))
-            return add(fields, starts, t.along, t.pitch)
-
-        rows = offsets((t.rows, t.planes), (t.pitch, t.beside))
-        height = round_up(
-            min(len(rows), _STRIP_BYTES // (shape[2] * self.program.dtype.itemsize) + 1), block
-        )
-        columns, count = np.arange(shape[2]) * height, -(-len(rows) // height)
-        # Each output replaces an input, so that the strips stay few.
-        strips = [
-            a and self.buffer(("strip", i), shape[2] * height)
-            for some in (outputs, inputs)
-            for i, a in enumerate(some)
-        ]
-        for part in range(count):
-            some = rows[part * height :][:height]
-            for field, strip in list(zip(fields, strips, strict=True))[len(outputs) :]:
-                if field:
+            columns, size, count = np.arange(shape[2]) * height, shape[2] * height, len(outputs)
+            # Each output replaces an input, so that the strips stay few.
+            numbers = [*range(count), *range(len(inputs))]
+            strips = [
+                a and self.buffer(("strip", n), size) for a, n in zip(fields, numbers, strict=True)
+            ]
+            pairs, tops = list(zip(fields, strips, strict=True)), range(0, len(rows), height)
+            for top, share in zip(tops, np.array_split(wanted, len(tops)), strict=True):
+                some = rows[top : top + height]
+                for field, strip in filter(all, pairs[count:]):
                     add_transpose(self.program, strip, columns, field, some)
-            add(strips, np.arange(0, len(some), block), height, lanes, part, count)
-            for field, strip in list(zip(fields, strips, strict=True))[: len(outputs)]:
-                if field:
+                yield strips, size, *described(np.arange(0, len(some), block), height, lanes, share)
+                for field, strip in filter(all, pairs[:count]):
                     add_transpose(self.program, field, some, strip, columns)
-
-    def _band(self, kind: str, axis: int) -> Band:
-        length = self.cut.shape[axis]
-        rows, before, after, span = bands.matrix(
-            kind, self.problem.taps[axis], self.problem.border, length
-        )
-        capacity = 1 << (before + after + 1).bit_length()
-        blocks = 3 * (length + 2 * before + 1) if kind == "reach" or "outward" in kind else capacity
-        weights = self.program.constants(np.vstack([rows, 0 * rows[:1]]))
-        buffer = self.buffer("line", blocks * BLOCK * self._lanes)
-        return Band(weights, before, after, span.start, span.stop, buffer, capacity)
 
     def plan_prefetches(self, names: list[str], passes: int) -> None:
         """Share out among the passes this tile of some arrays, and the next tile of x."""
-        (depth, height, width), streams = self.cut.shape, []
-        for name in names:
+        (depth, height, width), (_, rows, columns) = self.cut.shape, self.problem.plane
+        for name, turns in zip(names, np.array_split(range(passes), len(names)), strict=True):
             source, first = self.arrays[name], np.roll(self._first, -(name == "x"))
             origin = self.cut.origins[first % len(self.cut.origins)]
             start = self._at(source, first, np.ravel_multi_index(origin.T, self.problem.plane))
-            size = start.kind.step * start.kind.stored.bitwidth // 8
+            size = start.kind.stored.bitwidth // 8
             if self.whole:
-                total = int(source.starts[:2].max() or depth * height * width * self.problem.maps)
-                total *= min(self.layout.planes, self.problem.groups) * size // start.kind.step
-                streams.append(
-                    (start.as_bytes(), 1024, 1024, total // 1024 * (total <= _AHEAD_BYTES))
+                planes = min(self.layout.planes, self.problem.groups) * self.problem.maps
+                wanted = np.arange(
+                    0, min(planes * depth * height * width * size, _AHEAD_BYTES), CACHE_LINE
                 )
             else:
-                streams.append(
-                    (
-                        start.as_bytes(),
-                        width * size + CACHE_LINE,
-                        self.problem.plane[2] * size,
-                        height,
-                    )
-                )
-        owners = [number * len(streams) // passes for number in range(passes)]
-        self._streams = [
-            (*streams[owner], number - owners.index(owner), owners.count(owner))
-            for number, owner in enumerate(owners)
-        ]
-
-
-def _ahead(stream: tuple[Any, ...], part: int, parts: int, pairs: int) -> Ahead:
-    """One strip's share of one pass's share of some rows, spread over so many pairs of pixels."""
-    start, run, pitch, rows, turn, turns = stream
-    first, last = (rows * (turn * parts + part + i) // (turns * parts) for i in (0, 1))
-    lines = round((last - first) * -(-run // CACHE_LINE) / pairs)
-    return Ahead(start + first * pitch, run, pitch, min(lines, 16))
+                size *= start.kind.step
+                counts = depth, height, width * size // CACHE_LINE + 2
+                wanted = offsets(counts, (rows * columns * size, columns * size, CACHE_LINE))
+            for share in np.array_split(wanted, len(turns)) if len(turns) else []:
+                self._prefetches.append((start.as_bytes(), share))
