@@ -68,9 +68,10 @@ names() { grep -qiE "^${2//[-_.]/[-_.]}([ =]|$)" "$1"; }
 wheels() {
     local wheel name listed
     for wheel in "$1"/*.whl; do
+        [[ -e $wheel ]] || continue
         name=${wheel##*/} listed=no
         names "$2" "${name%%-*}" && listed=yes
-        [[ $listed != "$3" || ! -e $wheel ]] || echo "$wheel"
+        [[ $listed != "$3" ]] || echo "$wheel"
     done
 }
 
