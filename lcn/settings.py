@@ -35,10 +35,6 @@ class Local(_LocalFields):
             border = "renormalize" if border else "zero"
         return super().__new__(cls, Window(*window), border, *rest, **named)
 
-    @property
-    def renormalize(self) -> bool:
-        return self.border == "renormalize"
-
 
 class Response(NamedTuple):
     """``x / (k + alpha · Σ x²)^beta``, summed over neighbouring maps."""

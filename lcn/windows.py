@@ -132,14 +132,6 @@ class Window(_WindowFields):
         weights = tuple(map(_checked_weights, lines))
         return cls(tuple(map(len, weights)), (), weights)
 
-    @property
-    def rows(self) -> int:
-        return self.sizes[-2]
-
-    @property
-    def columns(self) -> int:
-        return self.sizes[-1]
-
     def taps(self) -> tuple[NDArray[np.float64], ...]:
         """The weights along each axis. Each set sums to 1."""
         lines = [np.array(line) for line in self.weights] or [

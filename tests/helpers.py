@@ -57,7 +57,7 @@ def kernel_gradient(method, x, g, **options):
     settings, mask = seen[-4], seen[-1]
     if method == "mean":
         settings = seen[0]
-    return lcn.kernels.normalize_gradient(settings, x, g, *([] if mask is None else [mask]))
+    return lcn.kernels.normalize_gradient(settings, x, g, mask)
 
 
 def assert_is_gradient(gradient, method, x, weights, rtol=1e-5, **options):

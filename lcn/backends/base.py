@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lcn.formulas import Tensor
 from lcn.settings import Settings
@@ -33,6 +34,21 @@ class Backend(ABC):
     def as_mask(self, mask: Any, x: Tensor) -> Tensor:
         """A mask as a tensor on the device of ``x``."""
         return self.as_tensor(mask)
+
+    def as_float(self, x: Any) -> Tensor:
+        x = self.as_tensor(x)
+        return x.astype(float_type(x.dtype), copy=False)
+
+    def constant(self, array: NDArray[Any], like: Tensor) -> Tensor:
+        """An array in the type of ``like``, in a form that can be combined with it."""
+        return array.astype(like.dtype, copy=False)
+
+    def matmul(self, a: Tensor, b: Tensor) -> Tensor:
+        return a.dot(b)
+
+    def to_numpy(self, x: Tensor) -> NDArray[Any]:
+        """Of a tensor that holds data in the host's memory. Others are refused."""
+        return np.asarray(x)
 
     def static_shape(self, x: Tensor) -> Shape:
         """The sizes that are known now, and None for the others."""

@@ -100,6 +100,13 @@ class KernelOp:
     def __str__(self) -> str:
         return f"lcn.{self.node}"
 
+    # The libraries merge equal Ops, but derive these from ``__props__`` only in an Op's own class.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and other.node == self.node
+
+    def __hash__(self) -> int:
+        return hash(self.node)
+
     def perform(self, apply: Any, inputs: list[NDArray[Any]], outputs: list[list[Any]]) -> None:
         outputs[0][0] = self.node.compute(*inputs)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from numpy.typing import NDArray
 
 from lcn.backends import integers
@@ -48,6 +49,11 @@ class JaxBackend(Backend):
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
         return jnp.matmul(a, b, precision="highest")  # A GPU's default keeps three digits.
+
+    def to_numpy(self, x: Tensor) -> NDArray[Any]:
+        if any(device.platform != "cpu" for device in x.devices()):
+            raise TypeError("X is on a device. Copy it to the host with jax.device_get(X).")
+        return np.asarray(x)
 
     def normalize(
         self, x: Tensor, settings: Settings, fused: bool, mask: Tensor | None = None

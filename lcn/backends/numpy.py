@@ -26,7 +26,7 @@ def normalize(
 
     def compute(a: Array, precision: np.dtype[Any]) -> Array:
         if fused:
-            return kernels.normalize(settings, a, precision, *([] if mask is None else [mask]))
+            return kernels.normalize(settings, a, precision, mask)
         a = np.asarray(a, precision, order="C")
         return formulas.normalize(EagerOperations(np), a, settings, mask) if a.size else a.copy()
 

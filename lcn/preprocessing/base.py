@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -42,7 +41,7 @@ def training_set(X: Any) -> Tensor:
     """A NumPy or Dask batch of known shape. Its values are not read yet."""
     X = data(X)
     if not is_dask(X):
-        return np.asarray(X)
+        return backend_for(X).to_numpy(X)
     float_type(X.dtype)
     return data(X.copy().compute_chunk_sizes()) if math.isnan(X.size) else X
 
@@ -60,11 +59,8 @@ def maps_axis(X: Tensor, channel_axis: int | None, user: str) -> int | None:
 
 
 def constant(array: NDArray[Any], like: Tensor) -> Tensor:
-    """``array`` in the type of ``like``. Only PyTorch and JAX need it in a form of their own."""
-    backend: Any = backend_for(like)
-    if hasattr(backend, "constant"):
-        return backend.constant(array, like)
-    return array.astype(like.dtype, copy=False)
+    """``array`` in the type of ``like``."""
+    return backend_for(like).constant(array, like)
 
 
 class ImageTransformer(TransformerMixin, BatchEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -77,8 +73,6 @@ class ImageTransformer(TransformerMixin, BatchEstimator, auto_wrap_output_keys=N
         """X in its float type, if its samples have the fitted shape."""
         check_is_fitted(self)
         X = batch(X, finite=True)
-        backend: Any = backend_for(X)
+        backend = backend_for(X)
         self._check_samples(backend.static_shape(X)[1:])
-        if hasattr(backend, "as_float"):
-            return backend.as_float(X)
-        return X.astype(float_type(X.dtype), copy=False)
+        return backend.as_float(X)

@@ -64,7 +64,7 @@ def _rescale(
     inverse: bool, mean: Tensor, components: Tensor, gains: Tensor, rest: Tensor, batch: Tensor
 ) -> Tensor:
     """Multiply each component by its gain, and the other directions by ``rest`` or else by 0."""
-    dot = getattr(backend_for(batch), "matmul", lambda a, b: a.dot(b))
+    dot = backend_for(batch).matmul
     rows = (batch if inverse else batch - mean).reshape((batch.shape[0], components.shape[1]))
     scores = dot(rows, components.T)
     if rest is None:

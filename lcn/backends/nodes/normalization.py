@@ -34,22 +34,22 @@ class Normalize(_Normalization):
         x, *mask = arrays
         return numpy.normalize(self.settings, x, np.dtype(self.converts_to or x.dtype), *mask)
 
-    def _floats(self, ops: Operations, inputs: tuple[Tensor, ...], widest: Any) -> Tensor:
+    def _floats(self, ops: Operations, inputs: tuple[Tensor, ...]) -> Tensor:
         x, mask = inputs[0], inputs[1] if len(inputs) > 1 else None
         dtype = self.converts_to or x.dtype
         if not integers.may_lose_digits(x.dtype, dtype, self.settings):
             return x.astype(dtype)
-        return integers.as_floats(ops, x, self.settings, mask, lambda a: a.astype(widest))
+        return integers.as_floats(ops, x, self.settings, mask, lambda a: a.astype("float64"))
 
-    def plain(self, backend: Operations, *inputs: Tensor, widest: Any = "float64") -> Tensor:
-        floats = self._floats(backend, inputs, widest)
+    def plain(self, backend: Operations, *inputs: Tensor) -> Tensor:
+        floats = self._floats(backend, inputs)
         y = formulas.normalize(backend, floats, self.settings, *inputs[1:])
         return y.astype(self.converts_to or y.dtype)
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
         x, *mask = inputs
         gradient = backend.run(
-            NormalizeGradient(self.settings), self._floats(backend, inputs, "float64"), g, *mask
+            NormalizeGradient(self.settings), self._floats(backend, inputs), g, *mask
         )
         dtype = self.converts_to or x.dtype
         return [gradient.astype(dtype), *(a.zeros_like(dtype) for a in mask)]

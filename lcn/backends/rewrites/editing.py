@@ -63,11 +63,3 @@ class Editor(ABC):
                 seen.add(user)
                 pending += self.users(user)
         return True
-
-
-def share_ops(editor: Editor) -> None:
-    """Our Ops compare by identity. Equal nodes get the same one, so that they are merged."""
-    ops: dict[Node, Any] = {}
-    for value in editor.values():
-        if (node := node_of(value)) and ops.setdefault(node, value.owner.op) != value.owner.op:
-            editor.replace(value, ops[node](*value.owner.inputs))

@@ -8,18 +8,13 @@ from pytensor.tensor.math import Sum
 
 from lcn.backends.pytensor import BACKEND
 from lcn.backends.rewrites import chains
-from lcn.backends.rewrites.editing import Editor, node_of, share_ops
+from lcn.backends.rewrites.editing import Editor, node_of
 from lcn.formulas import Tensor
 
 
 class PyTensorEditor(Editor):
     def _readers(self, value: Tensor) -> list[Tensor | None]:
         return [next(iter(apply.outputs), None) for apply, _ in self.graph.clients[value]]
-
-
-@graph_rewriter
-def share(graph: Any) -> None:
-    share_ops(PyTensorEditor(BACKEND, graph))
 
 
 @graph_rewriter
@@ -46,7 +41,6 @@ def keep_sums_in_float32(graph: Any) -> None:
                     editor.replace(value, narrow(*value.owner.inputs))
 
 
-optdb.register("lcn_share_ops", share, "fast_run", "fast_compile", position=-0.001)
 optdb.register("lcn_mark_for_jax", mark_for_jax, "jax", position=0.2)
 # After the first merge and the start of shape inference, and before any simplification.
 optdb.register("lcn_chains", fuse_chains, "fast_run", position=0.3)

@@ -10,14 +10,7 @@ from theano.tensor.signal import pool
 
 from lcn.backends import nodes
 from lcn.backends.rewrites import chains
-from lcn.backends.rewrites.editing import (
-    Editor,
-    is_elementwise,
-    is_float,
-    node_of,
-    op_name,
-    share_ops,
-)
+from lcn.backends.rewrites.editing import Editor, is_elementwise, is_float, node_of, op_name
 from lcn.backends.theano import BACKEND, on_device
 from lcn.formulas import Tensor
 from lcn.settings import Convolution, Pooling
@@ -162,7 +155,6 @@ def _register(name: str, rewrite: Callable[[Editor], None], position: float, *ta
     theano.compile.optdb.register(name, on_cpu, position, *tags)
 
 
-_register("lcn_share_ops", share_ops, -0.001, "lcn", "fast_run", "fast_compile")
 # After the first merge and the start of shape inference, and before any simplification.
 _register("lcn_adopt_operations", adopt_operations, 0.2, "lcn")
 _register("lcn_chains", chains.fuse, 0.3, "lcn", "fast_run")
