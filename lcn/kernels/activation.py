@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lcn.kernels.runtime.program import Array, Program, check_gradient, dense
+from lcn.kernels.runtime.program import Array, Program, check_gradient, dense, empty
 from lcn.kernels.simd import elementary
 from lcn.kernels.simd.pointwise import Pointwise, Rows, pointwise
 from lcn.kernels.simd.vectors import Vector, absolute, lanes_for, where
@@ -69,7 +69,7 @@ def _apply(function: Pointwise, arrays: list[Array], *constants: float) -> Array
     if x.size < (lanes := lanes_for(x.dtype)):
         padded = [np.resize(array, lanes) for array in arrays]
         return _apply(function, padded, *constants)[: x.size].reshape(x.shape)
-    out = np.empty(x.shape, x.dtype)
+    out = empty(x.shape, x.dtype)
     _program(function, x.dtype, x.size, len(arrays), *constants).run(out, *map(dense, arrays))
     return out
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lcn.kernels.runtime.program import Array, Place, Program, dense
+from lcn.kernels.runtime.program import Array, Place, Program, dense, empty
 from lcn.kernels.simd.moves import add_transpose
 
 _SMALL = 80_000  # Fewer values are not worth compiling for.
@@ -45,7 +45,7 @@ def plain(x: Array, dtype: np.dtype[Any]) -> Array:
     """In C order and of that type."""
     if x.flags.c_contiguous or x.size < _SMALL or x.dtype != dtype or _maps_last(x) is None:
         return dense(np.asarray(x, dtype, order="C"))
-    out = np.empty(x.shape, dtype)
+    out = empty(x.shape, dtype)
     _separate_maps(dtype, *x.shape[:2], x[0, 0].size).run(out, x)
     return out
 

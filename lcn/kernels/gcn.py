@@ -12,7 +12,7 @@ import numpy as np
 
 from lcn.kernels import forms
 from lcn.kernels.runtime.jit import inline, summation
-from lcn.kernels.runtime.program import Array, Program
+from lcn.kernels.runtime.program import Array, Program, empty
 from lcn.kernels.simd.vectors import lanes_of
 from lcn.kernels.simd.views import View, load_first, number, prefetch, set_number, store_first
 from lcn.settings import Global
@@ -115,7 +115,7 @@ def _programs(
 
 def _run(settings: Global, dtype: np.dtype[Any], x: Array, *g: Array) -> Array:
     programs, sums = _programs(settings, dtype, len(x), x.size // len(x), x.dtype, bool(g))
-    arrays = np.empty(x.shape, dtype), x, np.empty(sums), *g
+    arrays = empty(x.shape, dtype), x, np.zeros(sums), *g
     for program in programs:
         program.run(*arrays)
     return arrays[0]

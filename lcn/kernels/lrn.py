@@ -14,7 +14,7 @@ import numpy as np
 from lcn.kernels import forms
 from lcn.kernels.forms import Form
 from lcn.kernels.runtime.jit import inline
-from lcn.kernels.runtime.program import Array, PerItem, Program, round_up
+from lcn.kernels.runtime.program import Array, PerItem, Program, empty, round_up
 from lcn.kernels.simd.elementary import inverse_power, to_minus_three_quarters
 from lcn.kernels.simd.vectors import Vector, full, lanes_for, lanes_of, reciprocal
 from lcn.kernels.simd.views import View, load_first, number, prefetch, step_of, store_first
@@ -146,12 +146,12 @@ def _program(
 
 
 def forward(settings: Response, x: Array, dtype: np.dtype[Any]) -> Array:
-    out, (values, form) = np.empty(x.shape, dtype), forms.readable(x, dtype)
+    out, (values, form) = empty(x.shape, dtype), forms.readable(x, dtype)
     _program(settings, dtype, x.shape, form, False).run(out, values)
     return out
 
 
 def backward(settings: Response, x: Array, g: Array) -> Array:
-    out = np.empty(x.shape, x.dtype)
+    out = empty(x.shape, x.dtype)
     _program(settings, x.dtype, x.shape, Form(x.dtype), True).run(out, x, g)
     return out

@@ -19,6 +19,7 @@ from lcn.kernels.runtime.program import (
     Program,
     check_gradient,
     dense,
+    empty,
     offsets,
 )
 from lcn.kernels.simd.elementary import maximum
@@ -212,7 +213,7 @@ def _gather(
 
 def gather(settings: Pooling, x: Array, values: Array) -> Array:
     check_gradient(values, x.shape)
-    out = np.empty(output_shape(settings, x), x.dtype)
+    out = empty(output_shape(settings, x), x.dtype)
     # Only higher derivatives pool anything but x.
     picks = settings.mode == "max" and not (
         values is x or x.__array_interface__ == values.__array_interface__
@@ -237,7 +238,7 @@ def _scatter(
 
 def scatter(settings: Pooling, x: Array, values: Array) -> Array:
     check_gradient(values, output_shape(settings, x))
-    out = np.empty(x.shape, x.dtype)
+    out = empty(x.shape, x.dtype)
     if out.size:
         program, adds = _scatter(settings, x.dtype, x.shape)
         covered = (values.shape[2] - 1) * settings.stride[0] + settings.shape[0]

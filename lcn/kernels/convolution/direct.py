@@ -11,9 +11,9 @@ from lcn.kernels.convolution.schedule import ENOUGH_ITEMS, Chunks, Problem, chun
 from lcn.kernels.runtime.program import (
     Array,
     Program,
-    aligned_empty,
     check_gradient,
     dense,
+    empty,
     offsets,
     round_up,
 )
@@ -107,7 +107,7 @@ def _forward(problem: Problem) -> Program:
 
 def forward(settings: Convolution, x: Array, filters: Array, bias: Array | None = None) -> Array:
     problem = _problem(settings, x, filters)
-    out, maps = np.empty(problem.out, x.dtype), len(filters)
+    out, maps = empty(problem.out, x.dtype), len(filters)
     biases = np.zeros(round_up(maps, lanes_for(x.dtype)), x.dtype)
     if bias is not None:
         if bias.shape != (maps,):
@@ -179,7 +179,7 @@ def filter_gradient(settings: Convolution, x: Array, filters: Array, g: Array) -
     if _is_empty(problem := _problem(settings, x, filters, g)):
         return np.zeros(filters.shape, x.dtype)
     program, total, size = _filter_gradient(problem)
-    out, sums = np.empty(filters.shape, x.dtype), aligned_empty(size, x.dtype)
+    out, sums = empty(filters.shape, x.dtype), empty((size,), x.dtype)
     program.run(sums, dense(x), dense(g))
     total.run(out, sums)
     return out
@@ -274,8 +274,8 @@ def input_gradient(settings: Convolution, x: Array, filters: Array, g: Array) ->
             return input_gradient(settings._replace(table=None), x, densified(table, filters), g)
     packing, program, size = _input_gradient(problem)
     # A table may leave input maps unread.
-    out = (np.zeros if problem.settings.table else np.empty)(x.shape, x.dtype)
-    packed = aligned_empty(size, x.dtype)
+    out = (np.zeros if problem.settings.table else empty)(x.shape, x.dtype)
+    packed = empty((size,), x.dtype)
     packing.run(packed, dense(filters))
     program.run(out, dense(g), packed)
     return out

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lcn.kernels.convolution.product import MAX_REGISTERS, PRODUCTS_PER_COST, add_product
-from lcn.kernels.runtime.program import Array, Program, dense, round_up
+from lcn.kernels.runtime.program import Array, Program, dense, empty, round_up
 from lcn.kernels.simd.moves import Box, add_transpose, copy
 from lcn.kernels.simd.vectors import lanes_for
 
@@ -52,7 +52,7 @@ def matmul(a: Array, b: Array) -> Array:
         raise ValueError(f"Matrices of shapes {a.shape} and {b.shape} cannot be multiplied.")
     if not (a.size and b.size):
         return np.zeros((len(a), b.shape[1]), a.dtype)
-    out, turned = np.empty((len(a), b.shape[1]), a.dtype), (a.flags.fnc, b.flags.fnc)
+    out, turned = empty((len(a), b.shape[1]), a.dtype), (a.flags.fnc, b.flags.fnc)
     factors = (dense(m.T if is_turned else m) for m, is_turned in zip((a, b), turned, strict=True))
     _program(a.dtype, *a.shape, b.shape[1], *turned).run(out, *factors)
     return out

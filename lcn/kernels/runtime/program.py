@@ -7,6 +7,7 @@ once, whichever programs use it.
 
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -31,6 +32,7 @@ CACHE_LINE = 64
 # Costs count values that pass through a simple step.
 _COST_PER_THREAD = 30_000  # For less, a helper costs more than it saves.
 _COST_PER_CALL = 1 << 26  # After this much a program returns to Python, where Ctrl-C is noticed.
+_ALIGNED_FROM = 1 << 14  # Values.
 _KEPT_SCRATCH_BYTES = 32 << 20
 # MXCSR's bits that take denormal results and operands as zero. An x86 takes a hundred times as
 # long over them, and both a wide window's tails and the unused lanes of a register can hold many.
@@ -199,10 +201,12 @@ def round_up(size: Any, multiple: int) -> Any:
     return -(-size // multiple) * multiple
 
 
-def aligned_empty(size: int, dtype: np.dtype[Any]) -> Array:
-    """A load that straddles two cache lines costs double."""
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """A large array starts on a cache line, since an access that straddles two costs double."""
+    if (size := math.prod(shape)) < _ALIGNED_FROM:
+        return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, dtype)
-    return memory[-memory.ctypes.data % CACHE_LINE // dtype.itemsize :][:size]
+    return memory[-memory.ctypes.data % CACHE_LINE // dtype.itemsize :][:size].reshape(shape)
 
 
 def dense(array: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from lcn.kernels import activation, forms, pooling
 from lcn.kernels.forms import Form
-from lcn.kernels.runtime.program import Array, Program, dense, offsets
+from lcn.kernels.runtime.program import Array, Program, dense, empty, offsets
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import methods, schedule, tiling
 from lcn.kernels.window.maps import AllMaps, OneMap
@@ -109,7 +109,7 @@ def run(
     """A `fused_part` of a chain, or with ``g``, its gradient."""
     values, form = forms.readable(x, dtype)
     pooled = g is None and chain.pooling
-    arrays = [np.empty(pooling.pooled_shape(pooled, x.shape) if pooled else x.shape, dtype), values]
+    arrays = [empty(pooling.pooled_shape(pooled, x.shape) if pooled else x.shape, dtype), values]
     if g is not None:
         arrays.append(forms.plain(g, dtype))
     if mask is not None:

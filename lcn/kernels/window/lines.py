@@ -57,6 +57,11 @@ def _put(field: View | None, at: int, lines: Lines, value: Vector) -> None:
 
 
 @inline
+def _put_sum(out: View, initial: View | None, at: int, lines: Lines, value: Vector) -> None:
+    _put(out, at, lines, value if initial is None else value + _get(initial, at, lines, out))
+
+
+@inline
 def _held(buffer: View, k: int) -> Vector:
     return load(buffer, k * BLOCK * lanes_of(buffer), lanes_of(buffer), BLOCK)
 
@@ -88,8 +93,14 @@ def weighted_sums(of: str, taps: int) -> Step:
     rises, squares, registers = of == "rises", of == "squares", taps * BLOCK
 
     @inline
-    def finish(out: View, initial: View | None, at: int, lines: Lines, sums: Vector) -> None:
-        _put(out, at, lines, sums if initial is None else sums + _get(initial, at, lines, out))
+    def take(state: Sums, k: int, level: Vector, excess: Vector, band: Band) -> tuple[Vector, Sums]:
+        """The output that input k completes; and the other sums, and that input."""
+        sums, last_level, last_excess = state
+        value = level * level if squares else level
+        if rises:
+            value = (level - last_level) - (excess - last_excess)
+        done, sums = shifted(sums + numbers(band.weights, k * taps, taps, BLOCK) * value, BLOCK)
+        return done, (sums, level, excess)
 
     def filter_lines(
         out: View,
@@ -100,28 +111,34 @@ def weighted_sums(of: str, taps: int) -> Step:
         band: Band,
         ahead: Ahead,
     ) -> None:
-        start, stop = max(band.low, band.first), min(band.high, lines.length + band.last)
+        start, stop = max(band.low, band.first), min(lines.length, lines.length + band.last)
+        zero, step = full(a, 0, BLOCK), lines.step
         for block in range(lines.blocks):
-            line, asked = lines.starts[block], ahead.offsets + block * (lines.length + 1)
-            sums = full(a, 0, registers)
-            for i in range(min(start - band.last, lines.length)):
-                finish(out, initial, line + i * lines.step, lines, full(a, 0, BLOCK))
-            for k in range(start, stop):
+            line, asked = lines.starts[block], ahead.offsets + block * lines.length
+            for i in range(min(start - band.last, lines.length)):  # No input reaches these.
+                _put_sum(out, initial, line + i * step, lines, zero)
+            state = full(a, 0, registers), zero, zero
+            if rises and 0 < start <= lines.length:
+                at = line + (start - 1) * step
+                state = state[0], _get(a, at, lines, a), _get(excess, at, lines, a)
+            for k in range(start, min(band.last, stop)):  # No output is complete yet.
                 prefetch(ahead.start, asked[k])
-                if rises:
-                    value = _rise(a, excess, line, k, lines)
-                else:
-                    value = _get(a, line + k * lines.step, lines, a)
-                value = value * value if squares else value
-                done, sums = shifted(
-                    sums + numbers(band.weights, k * taps, taps, BLOCK) * value, BLOCK
+                at = line + k * step
+                state = take(state, k, _get(a, at, lines, a), _get(excess, at, lines, a), band)[1]
+            for k in range(max(start, band.last), stop):
+                prefetch(ahead.start, asked[k])
+                at = line + k * step
+                done, state = take(
+                    state, k, _get(a, at, lines, a), _get(excess, at, lines, a), band
                 )
-                if k >= band.last:
-                    finish(out, initial, line + (k - band.last) * lines.step, lines, done)
+                _put_sum(out, initial, at - band.last * step, lines, done)
+            sums = state[0]
+            if rises and start <= stop == lines.length < band.high:  # The fall to a zero border.
+                sums += numbers(band.weights, stop * taps, taps, BLOCK) * (state[2] - state[1])
             for i in range(max(start, stop) - band.last, lines.length):
                 done, sums = shifted(sums, BLOCK)
                 if i >= 0:
-                    finish(out, initial, line + i * lines.step, lines, done)
+                    _put_sum(out, initial, line + i * step, lines, done)
 
     return filter_lines
 
@@ -163,7 +180,7 @@ def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: 
                 if b is not None:
                     _hold(b_line, k, _get(b, line + k * lines.step, lines, level))
             for i in range(lines.length):
-                prefetch(ahead.start, ahead.offsets[block * (lines.length + 1) + i])
+                prefetch(ahead.start, ahead.offsets[block * lines.length + i])
                 weights, left, right = band.weights + (i * (2 * radius + 1) + radius), zero, zero
                 sums = (zero, zero, zero)
                 sums = term(sums, number(weights, 0), zero, _held(a_line, i), _held(b_line, i))

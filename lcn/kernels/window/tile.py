@@ -258,7 +258,7 @@ class Tile:
         )
 
         def described(starts: Array, step: int, pitch: int, wanted: Array) -> tuple[Lines, Ahead]:
-            pixels = len(starts) * (shape[axis] + 1)
+            pixels = len(starts) * shape[axis]
             each = np.append(wanted, 0)[np.arange(pixels) * min(len(wanted), pixels) // pixels]
             lines = Lines(len(starts), self.program.table(starts), shape[axis], step, pitch)
             return lines, Ahead(start, self.program.table(each))
