@@ -126,7 +126,8 @@ def test_tanh_runs_once_on_the_kernel_but_only_beside_our_layers(library, fused)
     pooled = pool(norm(lcn.RectifyLayer(bank.output).output))
     y = T.tanh(lcn.DenseLayer(pooled, 48, 5, rng=0).output)
     function = fused(x, [y, *library.grad((y**2).sum(), bank.params)])
-    assert kernels_in(function).count("Tanh") == 2 and "Chained" in kernels_in(function)
+    assert [kernels_in(function).count(name) for name in ("Tanh", "Squash", "Chained")] == [1] * 3
+    assert kernels_in(fused(x, [pooled])) == ["Chained", "FilterBank"]
     assert not any("tanh" in name.lower() for name in op_names(function) if "lcn" not in name)
     assert kernels_in(fused(x, [T.tanh(2 * x), norm(x)])) == ["Normalize"]
 

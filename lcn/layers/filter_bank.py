@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from lcn import checks
 from lcn.backends import graph_backend_for
-from lcn.backends.nodes import Convolve, Tanh
+from lcn.backends.nodes import Convolve, Squash
 from lcn.formulas import Tensor
 from lcn.layers.conv import checked_filter_shape
-from lcn.layers.parameters import Seed, feature_maps, generator, parameter, per_map
+from lcn.layers.parameters import Seed, feature_maps, generator, parameter
 from lcn.settings import Convolution, Table
 
 
@@ -91,7 +91,7 @@ class FilterBankLayer:
         table = Table(in_maps, tuple(map(tuple, self.table.tolist())))
         sums = backend.run(Convolve(Convolution((1, 1), (0, 0), table)), x, self.W)
         self.input = input
-        self.output = backend.run(Tanh(None), sums) * per_map(backend, self.gain, out_maps)
+        self.output = backend.run(Squash(None), sums, self.gain)
         self.params = [self.W, self.gain]
 
 

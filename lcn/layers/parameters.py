@@ -50,8 +50,3 @@ def parameter(
 def with_shape(backend: GraphBackend, values: Tensor, shape: tuple[int, ...]) -> Tensor:
     """PyTensor's types hold sizes, which lets later layers check theirs. Theano's do not."""
     return backend.xp.specify_shape(values, shape) if hasattr(values.type, "shape") else values
-
-
-def per_map(backend: GraphBackend, values: Tensor, maps: int) -> Tensor:
-    """One value for each map, shaped to broadcast over a batch."""
-    return backend.as_tensor(values).reshape((1, maps, 1, 1))

@@ -5,7 +5,8 @@ float type unless it converts them itself. Pickles name the nodes as attributes 
 """
 
 from lcn.backends.nodes.base import Node, Shape
-from lcn.backends.nodes.chains import Chained, ChainGradient
+from lcn.backends.nodes.chains import Chained, ChainGradient, FilterBank
+from lcn.backends.nodes.gains import GainGradient, Squash, SquashGradient
 from lcn.backends.nodes.layers import (
     BiasGradient,
     Convolve,
@@ -24,7 +25,9 @@ __all__ = [
     "ChainGradient",
     "Chained",
     "Convolve",
+    "FilterBank",
     "FilterGradient",
+    "GainGradient",
     "InputGradient",
     "Node",
     "Normalize",
@@ -32,6 +35,8 @@ __all__ = [
     "Pool",
     "Product",
     "Shape",
+    "Squash",
+    "SquashGradient",
     "Tanh",
     "Unpool",
     "dense_filters",

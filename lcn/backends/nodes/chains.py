@@ -1,12 +1,22 @@
-"""An activation, a normalization and a pooling in one pass.
+"""Several layers in one pass.
 
 Only rewrites make these nodes, for the CPU and after every gradient has been taken. So they have
 neither a formula nor gradients.
 """
 
 from lcn.backends.nodes.base import Array, Node, Shape
-from lcn.backends.nodes.layers import pooled_shape
-from lcn.kernels import chain
+from lcn.backends.nodes.layers import Convolve, pooled_shape
+from lcn.kernels import chain, convolution
+
+
+class FilterBank(Node):
+    """A `Convolve` and a `Squash`, from (x, filters, gain)."""
+
+    def compute(self, *arrays: Array) -> Array:
+        return convolution.forward(self.settings, arrays[0], arrays[1], gain=arrays[2])
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return Convolve(self.settings).output_shape(*shapes)
 
 
 class Chained(Node):

@@ -57,6 +57,10 @@ def unpool(settings: Pooling, x: Tensor, values: Tensor) -> Tensor:
     return pull_back(functools.partial(_reduce, settings), x, values)
 
 
+def squash(settings: None, x: Tensor, gain: Tensor) -> Tensor:
+    return jnp.tanh(x) * gain[:, None, None]
+
+
 LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.Convolve: convolve,
     nodes.InputGradient: input_gradient,
@@ -65,5 +69,8 @@ LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.Product: lambda settings, a, b: jnp.dot(a, b, precision=lax.Precision.HIGHEST),
     nodes.Pool: pool,
     nodes.Unpool: unpool,
+    nodes.Squash: squash,
+    nodes.SquashGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, a, gain), x, g),
+    nodes.GainGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, x, a), gain, g),
     nodes.Tanh: lambda settings, x: jnp.tanh(x),
 }

@@ -64,6 +64,20 @@ def _join_backward(editor: Editor, result: Tensor) -> None:
         editor.replace(result, gradient.astype(result.dtype))
 
 
+def _join_filter_bank(editor: Editor, result: Tensor) -> None:
+    if isinstance(node_of(result), nodes.Squash):
+        sums, gain = result.owner.inputs
+        node, operands = node_of(sums), sums.owner and sums.owner.inputs
+        if (
+            isinstance(node, nodes.Convolve)
+            and len(operands) == 2
+            and editor.users(sums) == [result]
+        ):
+            editor.replace(
+                result, editor.backend.run(nodes.FilterBank(node.settings), *operands, gain)
+            )
+
+
 def _speed_up_tanh(editor: Editor) -> None:
     """Of our nodes' results and for their inputs. A derivative then reads the node's result."""
     ours: set[Tensor] = set()
@@ -83,7 +97,7 @@ def fuse(editor: Editor) -> None:
     if not any(map(node_of, editor.values())):
         return
     # Gradients first: until they are joined, they use the results between the forward steps.
-    for join in _join_backward, _join_forward:
+    for join in _join_backward, _join_forward, _join_filter_bank:
         for value in editor.values():
             if editor.holds(value):
                 join(editor, value)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from lcn.kernels import gains
 from lcn.kernels.convolution.product import MAX_REGISTERS, add_product, panels
-from lcn.kernels.convolution.schedule import ENOUGH_ITEMS, Chunks, Problem, chunks, patches
+from lcn.kernels.convolution.schedule import ENOUGH_ITEMS, Chunks, Group, Problem, chunks, patches
 from lcn.kernels.runtime.program import (
+    CACHE_LINE,
     Array,
     Program,
     check_gradient,
@@ -64,13 +66,20 @@ def _first_pixel(problem: Problem, items: Chunks) -> Array:
     return (items.sample * maps * rows + items.top) * columns
 
 
+def _cache_lines(problem: Problem, items: Chunks, panel: Group) -> Array:
+    """Where a panel's part of an item's output lies, from the item's first pixel."""
+    (_, maps, rows, columns), line = problem.out, CACHE_LINE // problem.dtype.itemsize
+    planes = np.add.outer(np.arange(items.samples.max()) * maps, panel.targets) * rows * columns
+    return np.add.outer(planes, np.arange(0, items.rows.max() * columns, line)).ravel()
+
+
 @functools.lru_cache(maxsize=64)
-def _forward(problem: Problem) -> Program:
+def _forward(problem: Problem, squashes: bool) -> Program:
     """For each panel: its filters into lanes, the product, and the sums out of lanes."""
     (_, maps, rows, columns), sparse = problem.out, bool(problem.settings.table)
     all_panels, items = problem.panels(), _output_chunks(problem)
-    # With few pixels, items share out the panels too, unless those add to the same maps.
-    shares = 1 if sparse else min(len(all_panels), -(-ENOUGH_ITEMS // len(items.top)))
+    # With few pixels, items share out the panels too, unless a step needs them all.
+    shares = 1 if sparse or squashes else min(len(all_panels), -(-ENOUGH_ITEMS // len(items.top)))
     chunk, share = np.divmod(np.arange(len(items.top) * shares), shares)
     items = items.picked(chunk)
 
@@ -97,15 +106,28 @@ def _forward(problem: Problem) -> Program:
             width,
             rows=pixels * items.samples,
             initial=None if sparse else bias + panel.targets[0],
+            ahead=None if sparse else (out, _cache_lines(problem, items, panel)),
         )
         for n in range(items.samples.max()):
             target, source = out + n * maps * rows * columns, sums + n * rows * columns * width
             targets, count = panel.targets * rows * columns, pixels * (n < items.samples)
             add_transpose(program, target, targets, source, places, rows=count, add=sparse)
+    if squashes:
+        gain, area = program.argument(maps), rows * columns
+        for n in range(items.samples.max()):
+            planes, pixels = out + n * maps * area, items.rows * columns * (n < items.samples)
+            program.add(gains.squash, planes, planes, None, gain, maps, area, pixels)
     return program
 
 
-def forward(settings: Convolution, x: Array, filters: Array, bias: Array | None = None) -> Array:
+def forward(
+    settings: Convolution,
+    x: Array,
+    filters: Array,
+    bias: Array | None = None,
+    gain: Array | None = None,
+) -> Array:
+    """With ``gain``, the result is ``gain · tanh`` of the sums, taken while those are in cache."""
     problem = _problem(settings, x, filters)
     out, maps = empty(problem.out, x.dtype), len(filters)
     biases = np.zeros(round_up(maps, lanes_for(x.dtype)), x.dtype)
@@ -116,7 +138,8 @@ def forward(settings: Convolution, x: Array, filters: Array, bias: Array | None 
     if problem.settings.table or _is_empty(problem):
         out[...] = biases[:maps, None, None]
     if not _is_empty(problem):
-        _forward(problem).run(out, dense(x), dense(filters), biases)
+        last = [] if gain is None else [gains.checked(gain, maps)]
+        _forward(problem, bool(last)).run(out, dense(x), dense(filters), biases, *last)
     return out
 
 
@@ -138,15 +161,18 @@ def _filter_gradient(problem: Problem) -> tuple[Program, Program, int]:
     program = Program(problem.dtype, len(chunk), problem.cost, flush=True, items_per_unit=span)
     sums = program.argument(partials * size) + partial * size
     x, g = (program.argument(math.prod(shape)) for shape in (problem.x, problem.out))
-    inputs, g = patches(program, x, problem, items), g + _first_pixel(problem, items)
+    inputs, first = patches(program, x, problem, items), _first_pixel(problem, items)
     in_lanes, taps = program.scratch(len(inputs.pixels) * widest), np.arange(depth) * widest
     for number, panel in enumerate(all_panels):
         width, own = problem.width(panel), share == number % shares
         places, pixels = np.arange(len(inputs.pixels)) * width, own * items.rows * columns
         for n in range(items.samples.max()):
-            target, source = in_lanes + n * rows * columns * width, g + n * maps * rows * columns
+            target = in_lanes + n * rows * columns * width
+            source = g + first + n * maps * rows * columns
             targets, present = panel.targets * rows * columns, pixels * (n < items.samples)
             add_transpose(program, target, places, source, targets, columns=present)
+        following = number + shares if number + shares < len(all_panels) else number % shares
+        next_g = g + (first if following > number else np.roll(first, -1))
         add_product(
             program,
             sums + number * depth * widest,
@@ -158,6 +184,7 @@ def _filter_gradient(problem: Problem) -> tuple[Program, Program, int]:
             rows=own * (items.samples > 0) * depth,
             depth=pixels * items.samples,
             accumulate=turn > 0,
+            ahead=(next_g, _cache_lines(problem, items, all_panels[following])),
         )
 
     total = Program(problem.dtype, len(all_panels), partials * size)
@@ -183,6 +210,12 @@ def filter_gradient(settings: Convolution, x: Array, filters: Array, g: Array) -
     program.run(sums, dense(x), dense(g))
     total.run(out, sums)
     return out
+
+
+def _interleaved(rows: int, columns: int, overlap: bool) -> Array:
+    """An order of pixels. A load stalls behind a store that it partly overlaps, so those part."""
+    pixel = np.arange(rows * columns)
+    return np.lexsort((pixel % columns, pixel // columns // 6)) if overlap else pixel
 
 
 @functools.lru_cache(maxsize=64)
@@ -229,6 +262,9 @@ def _input_gradient(problem: Problem) -> tuple[Program, Program, int]:
     sums = program.scratch(counts[0] * sample_pitch + lanes)
     g_pixels = offsets(counts, (out_maps * rows * columns, columns, 1))
     corners = offsets(counts, (sample_pitch, stride[0] * row_pitch, stride[1] * sources))
+    lines, pattern = np.unique(items.samples * used, return_inverse=True)
+    orders = [_interleaved(count, columns, sources * stride[1] % lanes != 0) for count in lines]
+    g_pixels, corners = (pixels[np.concatenate(orders)] for pixels in (g_pixels, corners))
     inside = offsets((items.rows.max(), width), (row_pitch, sources)) + padding[1] * sources
     for group in groups:
         program.add(clear, sums, items.samples * sample_pitch)
@@ -242,6 +278,7 @@ def _input_gradient(problem: Problem) -> tuple[Program, Program, int]:
                     (g, g_pixels, group.targets * rows * columns),
                     packed + (p * run_pitch + part.start),
                     filter_pitch,
+                    first=(lines.cumsum() - lines)[pattern] * columns,
                     rows=items.samples * used * columns,
                     accumulate=True,
                 )

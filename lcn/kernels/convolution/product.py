@@ -13,7 +13,7 @@ import numpy as np
 from lcn.kernels.runtime.jit import inline
 from lcn.kernels.runtime.program import PerItem, Place, Program
 from lcn.kernels.simd.vectors import AVX512, REGISTER_BYTES, Vector, full, lanes_for, lanes_of
-from lcn.kernels.simd.views import Table, View, load, number, store_first
+from lcn.kernels.simd.views import Table, View, load, number, prefetch, store_first
 
 # Six rows of sums this wide, a row of b and a value of a fill the registers.
 MAX_REGISTERS = 4 if AVX512 else 2
@@ -39,6 +39,14 @@ class Left(NamedTuple):
     depth: int
 
 
+class Ahead(NamedTuple):
+    """Memory that the next step needs. Asking for it meanwhile hides the wait."""
+
+    start: View
+    offsets: Table
+    lines: int
+
+
 @functools.cache
 def _step(registers: int) -> Callable[..., None]:
     @inline
@@ -47,9 +55,10 @@ def _step(registers: int) -> Callable[..., None]:
         before = load(row if accumulate else target.initial, 0, lanes_of(row), registers)
         store_first(row, 0, target.columns, sums + before)
 
-    def multiply(target: Target, a: Left, b: View, b_pitch: int) -> None:
+    def multiply(target: Target, a: Left, b: View, b_pitch: int, ahead: Ahead) -> None:
         blocks = 1 + a.depth * registers * REGISTER_BYTES // _CACHED_BYTES
-        last = a.rows - 1
+        last, asked = a.rows - 1, 0
+        each_time = 1 + ahead.lines // (blocks * (a.rows // 6 + 1))
         for block in range(blocks):
             start, stop = a.depth * block // blocks, a.depth * (block + 1) // blocks
             accumulate = target.accumulate + block > 0
@@ -59,7 +68,11 @@ def _step(registers: int) -> Callable[..., None]:
                 a2, a3 = a.values + a.outer[min(i + 2, last)], a.values + a.outer[min(i + 3, last)]
                 a4, a5 = a.values + a.outer[min(i + 4, last)], a.values + a.outer[min(i + 5, last)]
                 s0 = s1 = s2 = s3 = s4 = s5 = full(b, 0, registers)
+                enough = min(asked + each_time, ahead.lines)
                 for k in range(start, stop):
+                    if asked < enough:
+                        prefetch(ahead.start, ahead.offsets[asked])
+                        asked += 1
                     at, row = a.inner[k], load(b, k * b_pitch, lanes_of(b), registers)
                     s0 += number(a0, at) * row
                     s1 += number(a1, at) * row
@@ -100,22 +113,26 @@ def add_product(
     b: Place,
     b_pitch: int,
     *,
+    first: PerItem = 0,
     rows: PerItem = None,
     depth: PerItem = None,
     accumulate: PerItem = 0,
     initial: Place | None = None,
+    ahead: tuple[Place, Any] | None = None,
 ) -> None:
     """``a`` is its values, and the arrays of outer and of inner offsets.
 
-    The target and ``b`` must be readable up to the end of the last register of ``columns``.
+    ``first`` and ``rows`` choose some of the outer offsets and of the target's. The target and ``b`` must be readable up to the end of the last register of ``columns``.
     """
     (values, outer, inner), lanes = a, lanes_for(program.dtype)
     zeros = program.constants(np.zeros(MAX_REGISTERS * lanes))
     counts = len(outer) if rows is None else rows, len(inner) if depth is None else depth
+    wanted, lines = ahead or (b, [])
     program.add(
         _step(-(-columns // lanes)),
-        Target(target, program.table(target_rows), columns, accumulate, initial or zeros),
-        Left(values, program.table(outer), program.table(inner), *counts),
+        Target(target, program.table(target_rows) + first, columns, accumulate, initial or zeros),
+        Left(values, program.table(outer) + first, program.table(inner), *counts),
         b,
         b_pitch,
+        Ahead(wanted, program.table(lines), len(lines)),
     )

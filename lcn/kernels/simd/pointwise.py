@@ -73,6 +73,7 @@ def _write(typing: Any, operands: Any, row: Any, column: Any, results: Any) -> A
 class Pointwise(NamedTuple):
     step: Callable[..., None]
     results: int
+    at_one_pixel: Callable[..., Any]
 
 
 def pointwise(function: Callable[..., Any]) -> Pointwise:
@@ -87,4 +88,6 @@ def pointwise(function: Callable[..., Any]) -> Pointwise:
                 _write(outputs, row, column, at_one_pixel(*_read(inputs, row, column)))
 
     each_pixel.__name__ = function.__name__
-    return Pointwise(each_pixel, len(typing.get_args(function.__annotations__["return"])) or 1)
+    return Pointwise(
+        each_pixel, len(typing.get_args(function.__annotations__["return"])) or 1, at_one_pixel
+    )

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from lcn.kernels import activation, forms, pooling
+from lcn.kernels import forms, pooling
 from lcn.kernels.forms import Form
 from lcn.kernels.runtime.program import Array, Program, dense, empty, offsets
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import methods, schedule, tiling
 from lcn.kernels.window.maps import AllMaps, OneMap
 from lcn.kernels.window.means import LocalMean
-from lcn.kernels.window.recipe import Field, Step, apply, record
+from lcn.kernels.window.recipe import Step, record
 from lcn.kernels.window.tile import Problem, Source
 from lcn.kernels.window.tiling import Shape
 from lcn.settings import Chain, Local
@@ -27,13 +27,8 @@ def _recipe(
     chain: Chain, settings: Local, problem: Problem, masked: bool, gradient: bool
 ) -> tuple[Step, Any]:
     """The last step, and s."""
-    function, function_grad = (
-        activation.STEPS[chain.activation.function] if chain.activation else (None, None)
-    )
-    pooled = chain.pooling and pooling.pooled_shape(chain.pooling, (1, *problem.plane))[2:]
-    x = record("read", name="x")
-    one_map = OneMap(apply(function, x) if function else x, masked)
-    maps = AllMaps(settings.centre, masked) if problem.maps > 1 else one_map
+    one_map = OneMap(chain.activation, masked)
+    maps = AllMaps(chain.activation, masked, settings.centre) if problem.maps > 1 else one_map
     axes = [
         axis
         for axis, (size, taps) in enumerate(zip(problem.plane, problem.taps, strict=True))
@@ -43,17 +38,14 @@ def _recipe(
     scale = problem.maps * math.prod(map(len, problem.taps)) if settings.patch_length else 1
     found = methods.statistics(settings, maps, window, float(scale))
 
-    result: Field = methods.forward(settings, maps, found)
+    result = methods.forward(settings, maps, found)
+    pooled = chain.pooling and pooling.pooled_shape(chain.pooling, (1, *problem.plane))[2:]
+    if gradient and pooled:
+        g = record("read", name="g", plane=pooled)
+        one_map.g = functools.partial(record, "pool", result, g, settings=chain.pooling)
     if gradient:
-        if chain.pooling:
-            g = record(
-                "pool", result, record("read", name="g", plane=pooled), settings=chain.pooling
-            )
-            one_map.g = lambda: g
         result = methods.backward(settings, maps, window, found)
-        if chain.activation and function_grad:
-            result = apply(function_grad, x, result, chain.activation.slope_at_zero)
-    elif chain.pooling:
+    elif pooled:
         return Step("write", record("pool", result, settings=chain.pooling), plane=pooled), found.s
     return result.step if problem.maps > 1 else Step("write", result), found.s
 
@@ -96,10 +88,11 @@ def _plan(
 def fused_part(chain: Chain, x: Array) -> Chain:
     """As much of a chain as one pass can take. It always holds the normalization."""
     settings = chain.normalization
-    if not isinstance(settings, Local) or (settings.across_maps and x.shape[1] > 1) or not x.size:
+    if not isinstance(settings, Local) or not x.size:
         return Chain(None, settings, None)
-    planes = x.shape[0] * x.shape[1]
-    pools = x.ndim == 4 and tiling.fits_lanes(x.shape[2:]) and 2 * planes >= lanes_for(x.dtype)
+    alone = not settings.across_maps or x.shape[1] == 1
+    many = 2 * x.shape[0] * x.shape[1] >= lanes_for(x.dtype)
+    pools = alone and many and x.ndim == 4 and tiling.fits_lanes(x.shape[2:])
     return chain if pools else chain._replace(pooling=None)
 
 

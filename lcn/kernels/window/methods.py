@@ -4,7 +4,7 @@
 ``window`` is ``M``. The numerator of a map's pixel is ``x - level + v``.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lcn.kernels.simd.elementary import maximum
 from lcn.kernels.simd.vectors import Vector, reciprocal, sqrt, where
@@ -52,10 +52,11 @@ def backward(settings: Local, maps: Maps, window: LocalMean, found: Statistics) 
     """A map's gradient is ``g · inverse + (x - level) · slope + shift``, over `_LIFT`."""
     level, v, s, c, scale = found
     from_c: Operand
-    mean_grad: Operand
+    mean_grad: Any
     g, g_times_x = maps.read_grad()
     if settings.output == "mean":
-        return maps.write_shared(window.mean_grad(g))
+        mean_grad = window.mean_grad(g)
+        return maps.write_grad(mean_grad, None, None, mean_grad)
     if s is None:
         mean_grad = window.mean_grad(g)
         return maps.write_grad(

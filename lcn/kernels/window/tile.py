@@ -13,7 +13,7 @@ from lcn.kernels.simd.pointwise import Rows
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import bands, plane_means
 from lcn.kernels.window.lines import BLOCK, MAX_TAPS, Ahead, Band, Lines, weighted_sums
-from lcn.kernels.window.maps import Batch
+from lcn.kernels.window.over_maps import Batch
 from lcn.kernels.window.tiling import Layout, Pieces, Shape
 from lcn.settings import Pooling
 from lcn.windows import Border
@@ -161,7 +161,7 @@ class Tile:
         arrays: tuple[str | None, ...],
         numbers: tuple[float, ...] = (),
     ) -> None:
-        """A step of `maps`. It takes short rows as one run a plane, in buffers of its own."""
+        """A step of `over_maps`. It takes short rows as one run a plane, in buffers of its own."""
         t, area, fields = (
             self.layout,
             math.prod(self.cut.shape),
