@@ -55,10 +55,12 @@ def check_convolution(settings, x_shape, filter_shape, dtype):
             convolution.input_gradient(settings, x, filters, g),
             convolution.filter_gradient(settings, x, filters, g),
             convolution.bias_gradient(g),
+            convolution.forward(settings, x, filters / 16, gain=bias),
         )
 
     y, *gradients = by_definition(settings, x, filters, g)
     expected = y + bias[:, None, None], *gradients, g.sum(axis=(0, 2, 3), dtype="float64")
+    expected += (bias[:, None, None] * np.tanh(y / 16),)
     with limited(1):
         alone = results()
     with limited(3):

@@ -14,7 +14,7 @@ from lcn.kernels import forms
 from lcn.kernels.runtime.jit import inline, summation
 from lcn.kernels.runtime.program import Array, Program, empty
 from lcn.kernels.simd.vectors import lanes_of
-from lcn.kernels.simd.views import View, load_first, number, prefetch, set_number, store_first
+from lcn.kernels.simd.views import View, load_first, number, set_number, store_first
 from lcn.settings import Global
 
 _THRESHOLD, _SCALE, _BIAS = range(3)
@@ -69,10 +69,8 @@ def _apply(
     g_mean = _mean(sums, 2, pieces, size)
     slope = 0.0 if floored else (_mean(sums, 3, pieces, size) - g_mean * mean) / divisor / divisor
     for i in range(0, count, lanes_of(out)):
-        prefetch(x, i + count)  # The next item's.
         result = load_first(x, i, count - i) - origin - mean
         if g is not None:
-            prefetch(g, i + count)
             result = load_first(g, i, count - i) - g_mean - slope * result
         store_first(out, i, count - i, result * factor)
 

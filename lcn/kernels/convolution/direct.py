@@ -266,22 +266,28 @@ def _input_gradient(problem: Problem) -> tuple[Program, Program, int]:
     orders = [_interleaved(count, columns, sources * stride[1] % lanes != 0) for count in lines]
     g_pixels, corners = (pixels[np.concatenate(orders)] for pixels in (g_pixels, corners))
     inside = offsets((items.rows.max(), width), (row_pitch, sources)) + padding[1] * sources
+    parts: list[Any] = [(p, part, None) for p in range(tall) for part in panels(run, problem.dtype)]
+    if run <= lanes:  # A product then takes several rows of the patch, a register for each.
+        stacks = [
+            range(a.start // lanes, a.stop // lanes) for a in panels(tall * lanes, problem.dtype)
+        ]
+        parts = [(some.start, slice(0, run), (len(some), row_pitch)) for some in stacks]
     for group in groups:
         program.add(clear, sums, items.samples * sample_pitch)
-        for p in range(tall):
-            for part in panels(run, problem.dtype):
-                add_product(
-                    program,
-                    sums + (first * stride[0] - origin) * row_pitch + (p * row_pitch + part.start),
-                    corners,
-                    part.stop - part.start,
-                    (g, g_pixels, group.targets * rows * columns),
-                    packed + (p * run_pitch + part.start),
-                    filter_pitch,
-                    first=(lines.cumsum() - lines)[pattern] * columns,
-                    rows=items.samples * used * columns,
-                    accumulate=True,
-                )
+        for p, part, stack in parts:
+            add_product(
+                program,
+                sums + (first * stride[0] - origin) * row_pitch + (p * row_pitch + part.start),
+                corners,
+                part.stop - part.start,
+                (g, g_pixels, group.targets * rows * columns),
+                packed + (p * run_pitch + part.start),
+                filter_pitch,
+                stack=stack,
+                first=(lines.cumsum() - lines)[pattern] * columns,
+                rows=items.samples * used * columns,
+                accumulate=True,
+            )
         packed += len(group.targets) * filter_pitch
         for n in range(counts[0]):
             target = out + (n * maps + group.source) * height * width

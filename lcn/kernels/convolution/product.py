@@ -12,7 +12,15 @@ import numpy as np
 
 from lcn.kernels.runtime.jit import inline
 from lcn.kernels.runtime.program import PerItem, Place, Program
-from lcn.kernels.simd.vectors import AVX512, REGISTER_BYTES, Vector, full, lanes_for, lanes_of
+from lcn.kernels.simd.vectors import (
+    AVX512,
+    REGISTER_BYTES,
+    Vector,
+    full,
+    lanes_for,
+    lanes_of,
+    shifted,
+)
 from lcn.kernels.simd.views import Table, View, load, number, prefetch, store_first
 
 # Six rows of sums this wide, a row of b and a value of a fill the registers.
@@ -26,6 +34,7 @@ class Target(NamedTuple):
     values: View
     rows: Table
     columns: int
+    pitch: int  # Between registers. Where they are stacked, each has so many columns.
     # Whether the sums add to what is there. Otherwise they add to the one row of `initial`.
     accumulate: int
     initial: View
@@ -48,10 +57,16 @@ class Ahead(NamedTuple):
 
 
 @functools.cache
-def _step(registers: int) -> Callable[..., None]:
+def _step(registers: int, stacked: bool) -> Callable[..., None]:
     @inline
     def finish(target: Target, i: int, sums: Vector, accumulate: bool) -> None:
         row = target.values + target.rows[i]
+        if stacked:
+            for _ in range(registers):
+                first, sums = shifted(sums, 1)
+                store_first(row, 0, target.columns, first + row[0])
+                row = row + target.pitch
+            return
         before = load(row if accumulate else target.initial, 0, lanes_of(row), registers)
         store_first(row, 0, target.columns, sums + before)
 
@@ -113,6 +128,7 @@ def add_product(
     b: Place,
     b_pitch: int,
     *,
+    stack: tuple[int, int] | None = None,
     first: PerItem = 0,
     rows: PerItem = None,
     depth: PerItem = None,
@@ -122,15 +138,21 @@ def add_product(
 ) -> None:
     """``a`` is its values, and the arrays of outer and of inner offsets.
 
-    ``first`` and ``rows`` choose some of the outer offsets and of the target's. The target and ``b`` must be readable up to the end of the last register of ``columns``.
+    ``first`` and ``rows`` choose some of the outer offsets and of the target's. With ``stack``, the
+    sums are so many registers, which add to runs of the target that lie so far apart.
+
+    The target and ``b`` must be readable up to the end of the last register of ``columns``.
     """
     (values, outer, inner), lanes = a, lanes_for(program.dtype)
     zeros = program.constants(np.zeros(MAX_REGISTERS * lanes))
     counts = len(outer) if rows is None else rows, len(inner) if depth is None else depth
+    registers, pitch = stack or (-(-columns // lanes), lanes)
     wanted, lines = ahead or (b, [])
     program.add(
-        _step(-(-columns // lanes)),
-        Target(target, program.table(target_rows) + first, columns, accumulate, initial or zeros),
+        _step(registers, bool(stack)),
+        Target(
+            target, program.table(target_rows) + first, columns, pitch, accumulate, initial or zeros
+        ),
         Left(values, program.table(outer) + first, program.table(inner), *counts),
         b,
         b_pitch,

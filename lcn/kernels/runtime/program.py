@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -84,7 +84,7 @@ def _view_type(dtype: np.dtype[Any], stored: np.dtype[Any], step: int = 1) -> Vi
     return ViewType(numba.from_dtype(dtype), numba.from_dtype(stored), step)
 
 
-_address_of = functools.cache(address_of)
+_addresses: dict[Any, int] = {}
 
 
 class Program:
@@ -130,25 +130,32 @@ class Program:
 
     def add(self, step: Callable[..., None], *operands: Any) -> None:
         """Operands are places, `PerItem` integers, None, and tuples of those."""
-        words = list(self._words(operands))
-        assert len(words) <= MAX_WORDS
-        self._code += [_address_of(step, tuple(map(_type_of, operands))), len(words)]
-        for word in words:
-            self._code += word
+        words: list[int] = []
+        key = step, self._encode(operands, words)
+        if key not in _addresses:
+            _addresses[key] = address_of(step, tuple(map(_type_of, operands)))
+        assert len(words) <= 3 * MAX_WORDS
+        self._code += [_addresses[key], len(words) // 3, *words]
 
-    def _words(self, operand: Any) -> Iterator[tuple[int, int, int]]:
-        """A word is the sum of a base, an item's entry in a column, and a constant."""
-        if isinstance(operand, Place):
-            yield operand.base, self._column(operand.varying), operand.offset
-            if numba.config.BOUNDSCHECK:
-                yield from [(operand.base, 0, operand.low), (operand.base, 0, operand.high)]
-        elif isinstance(operand, tuple):
-            for member in operand:
-                yield from self._words(member)
-        elif isinstance(operand, np.ndarray):
-            yield 0, self._column(operand), 0
-        else:
-            yield 0, 0, int(operand or 0)
+    def _encode(self, operands: tuple[Any, ...], words: list[int]) -> tuple[Any, ...]:
+        """Add each word as a base, a column with an entry for each item, and a constant.
+
+        The word is their sum. The result tells the operands' types apart, faster than Numba's do.
+        """
+        kinds: list[Any] = [type(operands)]
+        for operand in operands:
+            if isinstance(operand, Place):
+                kinds.append(id(operand.kind))
+                words += operand.base, self._column(operand.varying), operand.offset
+                if numba.config.BOUNDSCHECK:
+                    words += operand.base, 0, operand.low, operand.base, 0, operand.high
+            elif isinstance(operand, tuple):
+                kinds.append(self._encode(operand, words))
+            else:
+                kinds.append(operand is None)
+                varies = isinstance(operand, np.ndarray)
+                words += (0, self._column(operand), 0) if varies else (0, 0, int(operand or 0))
+        return tuple(kinds)
 
     def _column(self, values: Array | None) -> int:
         if values is None:
@@ -188,13 +195,8 @@ def _type_of(operand: Any) -> Any:
     if isinstance(operand, Place):
         return operand.kind
     if isinstance(operand, tuple):
-        return _tuple_type(type(operand), *map(_type_of, operand))
+        return types.BaseTuple.from_types(list(map(_type_of, operand)), type(operand))
     return types.none if operand is None else types.int64
-
-
-@functools.cache
-def _tuple_type(kind: type, *members: Any) -> Any:
-    return types.BaseTuple.from_types(members, kind)
 
 
 def round_up(size: Any, multiple: int) -> Any:

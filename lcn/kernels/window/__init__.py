@@ -50,7 +50,7 @@ def _recipe(
     return result.step if problem.maps > 1 else Step("write", result), found.s
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=128)
 def _plan(
     chain: Chain,
     shape: Shape,

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lcn.kernels.runtime.jit import inline
+from lcn.kernels.runtime.program import CACHE_LINE
 from lcn.kernels.simd.vectors import AVX512, Vector, full, lanes_of, reciprocal, shifted, where
 from lcn.kernels.simd.views import Table, View, load, number, numbers, prefetch, store
 
@@ -37,7 +38,7 @@ class Band(NamedTuple):
 
 
 class Ahead(NamedTuple):
-    """Memory that a later step needs, a cache line for each pixel. Asking now hides the wait."""
+    """Memory that a later step needs, two cache lines a pixel. Asking now hides the wait."""
 
     start: View
     offsets: Table
@@ -72,15 +73,9 @@ def _hold(buffer: View, k: int, value: Vector) -> None:
 
 
 @inline
-def _rise(level: View, excess: View | None, line: int, k: int, lines: Lines) -> Vector:
-    """The mean at pixel k less that at the pixel before it, with zeros beyond the line's ends."""
-    here, before = line + k * lines.step, line + (k - 1) * lines.step
-    if k == 0:
-        return _get(level, here, lines, level) - _get(excess, here, lines, level)
-    if k == lines.length:
-        return _get(excess, before, lines, level) - _get(level, before, lines, level)
-    levels = _get(level, here, lines, level) - _get(level, before, lines, level)
-    return levels - (_get(excess, here, lines, level) - _get(excess, before, lines, level))
+def _ask(ahead: Ahead, pixel: int) -> None:
+    prefetch(ahead.start, ahead.offsets[pixel])
+    prefetch(ahead.start, ahead.offsets[pixel] + CACHE_LINE)
 
 
 @functools.cache
@@ -114,7 +109,7 @@ def weighted_sums(of: str, taps: int) -> Step:
         start, stop = max(band.low, band.first), min(lines.length, lines.length + band.last)
         zero, step = full(a, 0, BLOCK), lines.step
         for block in range(lines.blocks):
-            line, asked = lines.starts[block], ahead.offsets + block * lines.length
+            line, asked = lines.starts[block], block * lines.length
             for i in range(min(start - band.last, lines.length)):  # No input reaches these.
                 _put_sum(out, initial, line + i * step, lines, zero)
             state = full(a, 0, registers), zero, zero
@@ -122,11 +117,11 @@ def weighted_sums(of: str, taps: int) -> Step:
                 at = line + (start - 1) * step
                 state = state[0], _get(a, at, lines, a), _get(excess, at, lines, a)
             for k in range(start, min(band.last, stop)):  # No output is complete yet.
-                prefetch(ahead.start, asked[k])
+                _ask(ahead, asked + k)
                 at = line + k * step
                 state = take(state, k, _get(a, at, lines, a), _get(excess, at, lines, a), band)[1]
             for k in range(max(start, band.last), stop):
-                prefetch(ahead.start, asked[k])
+                _ask(ahead, asked + k)
                 at = line + k * step
                 done, state = take(
                     state, k, _get(a, at, lines, a), _get(excess, at, lines, a), band
@@ -143,10 +138,19 @@ def weighted_sums(of: str, taps: int) -> Step:
     return filter_lines
 
 
-def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: float) -> Step:
+@inline
+def _held_pair(a: View | None, a_line: View, b_line: View, k: int) -> tuple[Vector, Vector]:
+    return full(a_line, 0, BLOCK) if a is None else _held(a_line, k), _held(b_line, k)
+
+
+@functools.cache
+def _outward(
+    term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: float, fixed_radius: int
+) -> Step:
     """A pass whose sums depend on how far each neighbour's mean lies below the centre's.
 
     ``term(sums, weight, that distance, a, b)`` adds a neighbour; ``finish(sums, excess)`` follows.
+    A radius that is fixed, and not 0, lets the compiler write the neighbours out.
     """
 
     def outward(
@@ -162,36 +166,43 @@ def _outward(term: Callable[..., Sums], finish: Callable[..., Sums], b_outside: 
         ahead: Ahead,
         buffer: View,
     ) -> None:
-        radius, zero = band.last, full(level, 0, BLOCK)
-        size, padded = BLOCK * lanes_of(level), lines.length + 2 * radius + 1
+        radius, zero = fixed_radius or band.last, full(level, 0, BLOCK)
+        size, padded = BLOCK * lanes_of(level), lines.length + 2 * radius
         rises = buffer + radius * size
         a_line, b_line = rises + padded * size, rises + 2 * padded * size
-        for k in range(-radius, padded - radius):
-            _hold(rises, k, zero)
-            _hold(a_line, k, zero)
-            _hold(b_line, k, zero + b_outside)
+        for k in range(2 * radius):
+            outside = k - radius if k < radius else lines.length + k - radius
+            _hold(rises, outside, zero)
+            _hold(a_line, outside, zero)
+            _hold(b_line, outside, zero + b_outside)
         for block in range(lines.blocks):
-            line = lines.starts[block]
-            for k in range(band.low, band.high):
-                _hold(rises, k, _rise(level, excess, line, k, lines))
+            line, last_level, last_excess = lines.starts[block], zero, zero
             for k in range(lines.length):
+                at = line + k * lines.step
+                own = _get(level, at, lines, level), _get(excess, at, lines, level)
+                _hold(rises, k, (own[0] - last_level) - (own[1] - last_excess))
+                last_level, last_excess = own
                 if a is not None:
-                    _hold(a_line, k, _get(a, line + k * lines.step, lines, level))
+                    _hold(a_line, k, _get(a, at, lines, level))
                 if b is not None:
-                    _hold(b_line, k, _get(b, line + k * lines.step, lines, level))
+                    _hold(b_line, k, _get(b, at, lines, level))
+            if band.low:  # Only a zero border has a rise at each end.
+                _hold(rises, 0, zero)
+            else:
+                _hold(rises, lines.length, last_excess - last_level)
             for i in range(lines.length):
-                prefetch(ahead.start, ahead.offsets[block * lines.length + i])
+                _ask(ahead, block * lines.length + i)
                 weights, left, right = band.weights + (i * (2 * radius + 1) + radius), zero, zero
-                sums = (zero, zero, zero)
-                sums = term(sums, number(weights, 0), zero, _held(a_line, i), _held(b_line, i))
+                others = _held_pair(a, a_line, b_line, i)
+                sums = term((zero, zero, zero), number(weights, 0), zero, *others)
                 for k in range(1, radius + 1):
                     left += _held(rises, i - k + 1)
                     right -= _held(rises, i + k)
                     sums = term(
-                        sums, number(weights, -k), left, _held(a_line, i - k), _held(b_line, i - k)
+                        sums, number(weights, -k), left, *_held_pair(a, a_line, b_line, i - k)
                     )
                     sums = term(
-                        sums, number(weights, k), right, _held(a_line, i + k), _held(b_line, i + k)
+                        sums, number(weights, k), right, *_held_pair(a, a_line, b_line, i + k)
                     )
                 at = line + i * lines.step
                 results = finish(sums, _get(excess, at, lines, level))
@@ -218,12 +229,13 @@ def _line_term(sums: Sums, weight: float, below: Vector, slope: Vector, shift: V
     return sums[0] + weight * slope, sums[1] + weight * (slope * below + shift), sums[2]
 
 
-moments = _outward(_moments_term, _moments, 0.0)
-line_grad = _outward(_line_term, inline(lambda sums, excess: sums), 0.0)
+# Each of the walks gives the step for a radius.
+moments = functools.partial(_outward, _moments_term, _moments, 0.0)
+line_grad = functools.partial(_outward, _line_term, inline(lambda sums, excess: sums), 0.0)
 
 
 @functools.cache
-def masked_moments(with_variance: bool) -> Step:
+def masked_moments(with_variance: bool) -> Callable[[int], Step]:
     @inline
     def term(sums: Sums, weight: float, below: Vector, variance: Vector, share: Vector) -> Sums:
         valid = weight * share
@@ -235,7 +247,7 @@ def masked_moments(with_variance: bool) -> Step:
         gain = where(sums[2] > 0, reciprocal(sums[2]), 0)
         return _moments((sums[0] * gain, sums[1] * gain, sums[2]), excess)
 
-    return _outward(term, finish, 1.0)  # The zeros of a zero border are valid.
+    return functools.partial(_outward, term, finish, 1.0)  # The zeros of a zero border are valid.
 
 
 @inline
@@ -250,7 +262,7 @@ def _nearest(found: Sums, level: View, excess: Any, share: View, at: int, lines:
     )
 
 
-def fill_holes(
+def _fill_holes(
     new_level: View | None,
     new_excess: View | None,
     _: None,
@@ -289,3 +301,7 @@ def fill_holes(
                 lines,
                 where(near, where(nearer, _held(buffer, 3 * k + 2), right[2]), 0),
             )
+
+
+def fill_holes(fixed_radius: int) -> Step:
+    return _fill_holes

@@ -12,7 +12,7 @@ from lcn.kernels.simd.views import View, load_first, number, prefetch, step_of, 
 Step = Callable[..., None]
 Function = Callable[..., Vector]
 
-_AT_ONCE = 8  # Maps. Memory keeps up with so many streams, and the fields are loaded once for all.
+AT_ONCE = 8  # Maps. Memory keeps up with so many streams, and the fields are loaded once for all.
 
 
 class Batch(NamedTuple):
@@ -21,6 +21,7 @@ class Batch(NamedTuple):
     values: View
     plane: int
     map: int
+    ahead: int  # Where the values that are needed soon lie.
 
 
 @inline
@@ -28,7 +29,7 @@ def _row(batch: Batch | None, box: Box, plane: int, row: int, first: int) -> Any
     if batch is None:
         return None
     at = plane * batch.plane + row * box.array_row * step_of(batch.values) + first * batch.map
-    return Batch(batch.values + at, batch.plane, batch.map)
+    return Batch(batch.values + at, batch.plane, batch.map, batch.ahead)
 
 
 @inline
@@ -36,7 +37,7 @@ def _pixels(row: Batch | None, c: int, i: int, box: Box, missing: Vector) -> Vec
     if row is None:
         return missing
     at = c * row.map + i * step_of(row.values)
-    prefetch(row.values, at + _AT_ONCE * row.map)
+    prefetch(row.values, at + row.ahead)
     return load_first(row.values, at, box.columns - i)
 
 
@@ -63,8 +64,8 @@ def summarize(activate: Function) -> Step:
         """Each few maps are taken about the mean of those before them, so that little cancels."""
         zero, centre = full(level, 0, 1), number(numbers, 0) > 0
         for plane in range(box.planes):
-            for first in range(0, maps, _AT_ONCE):
-                some = min(_AT_ONCE, maps - first)
+            for first in range(0, maps, AT_ONCE):
+                some = min(AT_ONCE, maps - first)
                 gain, finish = zero + 1 / (first + some), zero + 1 / maps
                 for row in range(box.rows):
                     xs, masks = _row(x, box, plane, row, first), _row(mask, box, plane, row, first)
@@ -114,14 +115,14 @@ def sum_grads(activate: Function) -> Step:
     ) -> None:
         zero, weight = full(level, 0, 1), full(level, 1 / maps, 1)
         for plane in range(box.planes):
-            for first in range(0, maps, _AT_ONCE):
+            for first in range(0, maps, AT_ONCE):
                 for row in range(box.rows):
                     xs, gs = _row(x, box, plane, row, first), _row(g, box, plane, row, first)
                     masks = _row(mask, box, plane, row, first)
                     for i in range(0, box.columns, lanes_of(level)):
                         at = plane * box.scratch_plane + row * box.scratch_row + i
                         origin, total, products = level[at], zero, zero
-                        for c in range(min(_AT_ONCE, maps - first)):
+                        for c in range(min(AT_ONCE, maps - first)):
                             valid, grad = (
                                 _pixels(masks, c, i, box, zero + 1) > 0,
                                 _pixels(gs, c, i, box, zero),
@@ -161,7 +162,7 @@ def expand(activate: Function, activation_grad: Function) -> Step:
         zero, one, scale = full(numbers, 0, 1), full(numbers, 1, 1), number(numbers, 0)
         nothing = full(numbers, -0.0, 1)  # Adding this, unlike zero, compiles to nothing.
         for plane in range(box.planes):
-            for first in range(0, maps, _AT_ONCE):
+            for first in range(0, maps, AT_ONCE):
                 for row in range(box.rows):
                     xs, gs = _row(x, box, plane, row, first), _row(g, box, plane, row, first)
                     masks, outs = (
@@ -176,7 +177,7 @@ def expand(activate: Function, activation_grad: Function) -> Step:
                             _or(shift, at, nothing),
                         )
                         x_factor, g_factor = _or(slope, at, one), _or(inverse, at, one)
-                        for c in range(min(_AT_ONCE, maps - first)):
+                        for c in range(min(AT_ONCE, maps - first)):
                             result = (
                                 constant + _pixels(gs, c, i, box, nothing) * g_factor
                                 if g is not None
@@ -193,7 +194,7 @@ def expand(activate: Function, activation_grad: Function) -> Step:
                                 )
                                 result = activation_grad(z, result, zero + number(numbers, 1))
                             result = where(_pixels(masks, c, i, box, one) > 0, result, 0)
-                            prefetch(outs.values, (c + _AT_ONCE) * out.map + i)
+                            prefetch(outs.values, c * out.map + i + out.ahead)
                             store_first(outs.values, c * out.map + i, box.columns - i, result)
 
     return expand_maps

@@ -133,11 +133,12 @@ def plan(
     steps, area = needed_by([last]), math.prod(problem.plane)
     means = sum(step.action == "plane_mean" for step in steps)
     whole = area * dtype.itemsize <= (tiling.WHOLE_BYTES_WITH_MEAN if means else tiling.WHOLE_BYTES)
-    size = tiling.PIECE_BYTES / dtype.itemsize
+    whole = whole and problem.plane[2] <= tiling.WIDEST_WHOLE
+    size, uncut = tiling.PIECE_BYTES / dtype.itemsize, tiling.uncut(problem.plane)
     whole = whole or len(tiling.pieces(problem.plane, _halos(steps, problem), size).origins) == 1
     sweeps, found = [(steps, [])] if whole else _sweeps(last, reused), []
     for steps, yielded in sweeps:
-        cut = tiling.pieces(problem.plane, _halos(steps, problem), math.inf if whole else size)
+        cut = uncut if whole else tiling.pieces(problem.plane, _halos(steps, problem), size)
         planes = problem.groups * len(cut.origins)
         layout = tiling.layout(cut.shape, planes, problem.maps, dtype, in_lanes if whole else False)
         passes = [step.options["axis"] for step in steps if "axis" in step.options]

@@ -13,7 +13,7 @@ from lcn.kernels.simd.pointwise import Rows
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import bands, plane_means
 from lcn.kernels.window.lines import BLOCK, MAX_TAPS, Ahead, Band, Lines, weighted_sums
-from lcn.kernels.window.over_maps import Batch
+from lcn.kernels.window.over_maps import AT_ONCE, Batch
 from lcn.kernels.window.tiling import Layout, Pieces, Shape
 from lcn.settings import Pooling
 from lcn.windows import Border
@@ -21,6 +21,9 @@ from lcn.windows import Border
 Places = list[Any]  # Of `Rows`, with None for what a step does without, and floats for constants.
 
 _STRIP_BYTES = 8 << 10  # The least that is transposed at a time.
+_VALUES_PER_STRIP = 1 << 18
+_LARGEST_FIXED_RADIUS = 4
+_SHORT_RUN = 1024  # Values. In shorter planes, what is needed soon lies in other maps.
 _AHEAD_BYTES = 320 << 10  # More would push the fields out of the cache.
 
 
@@ -172,12 +175,7 @@ class Tile:
         if not (t.in_lanes or (self.whole and self.cut.shape[2] < 4 * self._lanes)):
             for number, in_array, in_field, box in self._slots(core="out" in arrays):
                 batches = [
-                    s
-                    and Batch(
-                        self._at(s, number, in_array),
-                        box.array_plane * s.place.kind.step,
-                        s.map_pitch,
-                    )
+                    s and self._batch(s, number, in_array, box.array_plane * s.place.kind.step)
                     for s in sources
                 ]
                 self.program.add(step, *(a and a + in_field for a in fields), *batches, box, *rest)
@@ -188,14 +186,16 @@ class Tile:
         for field, run in list(zip(fields, runs, strict=True))[len(outputs) :]:
             if field:
                 self._move(field, Source(run, starts, 0), writes=True)
-        batches = [
-            s and Batch(self._at(s, self._first, 0), int(s.starts[:2].max()), s.map_pitch)
-            for s in sources
-        ]
+        batches = [s and self._batch(s, self._first, 0, int(s.starts[:2].max())) for s in sources]
         self.program.add(step, *runs, *batches, Box(self._count, 1, area, 0, 0, pitch, 0), *rest)
         for field, run in list(zip(fields, runs, strict=True))[: len(outputs)]:
             if field:
                 self._move(field, Source(run, starts, 0), writes=False)
+
+    def _batch(self, source: Source, number: Array, in_array: Any, plane_pitch: int) -> Batch:
+        short = math.prod(self.problem.plane) < _SHORT_RUN and source.place.kind.step == 1
+        ahead = AT_ONCE * source.map_pitch if short else _SHORT_RUN // 4
+        return Batch(self._at(source, number, in_array), plane_pitch, source.map_pitch, ahead)
 
     def pool(self, outputs: Places, inputs: Places, settings: Pooling) -> None:
         """Pool a field, or with a second input, spread that gradient back over it."""
@@ -212,16 +212,17 @@ class Tile:
     def filter(self, outputs: Places, inputs: Places, axis: int, of: str, transposed: bool) -> None:
         """A wide window takes several steps, each with some of its taps."""
         matrix = self._matrix(axis, transposed, of == "rises")
-        taps = matrix.rows.shape[1]
-        edges = np.linspace(0, taps, -(-taps // MAX_TAPS) + 1).astype(int).tolist()
+        taps, parts = matrix.rows.shape[1], []
+        count = -(-taps // MAX_TAPS)
+        for some in (range(taps * i // count, taps * (i + 1) // count) for i in range(count)):
+            reach = matrix.first + some[0], matrix.first + some[-1]
+            weights = self.program.constants(matrix.by_input(some))
+            band = Band(weights, *reach, matrix.span.start, matrix.span.stop)
+            parts.append((weighted_sums(of, len(some)), band))
         for (out, a, excess), size, lines, ahead in self._lines(outputs, inputs, axis):
             so_far = excess
-            for part in map(range, edges, edges[1:]):
-                weights = self.program.constants(matrix.by_input(part))
-                reach = matrix.first + part[0], matrix.first + part[-1]
-                band = Band(weights, *reach, matrix.span.start, matrix.span.stop)
-                target = out if part.stop == taps else self.buffer("partial sums", size)
-                step = weighted_sums(of, len(part))
+            for number, (step, band) in enumerate(parts, 1):
+                target = out if number == count else self.buffer("partial sums", size)
                 self.program.add(step, target, so_far, a, excess, lines, band, ahead)
                 so_far = target
 
@@ -230,15 +231,16 @@ class Tile:
         outputs: Places,
         inputs: Places,
         axis: int,
-        step: Callable[..., None],
+        step: Callable[[int], Any],
         transposed: bool,
     ) -> None:
         rows, first, _ = self._matrix(axis, transposed, False)
+        fixed_radius = -first if -first <= _LARGEST_FIXED_RADIUS else 0
         ends = int(self.problem.border == "zero" and not transposed)
         band = Band(self.program.constants(rows), first, -first, 1 - ends, len(rows) + ends)
         buffer = self.buffer("line", 3 * (len(rows) - 2 * first + 1) * BLOCK * self._lanes)
         for fields, _, lines, ahead in self._lines(outputs, inputs, axis):
-            self.program.add(step, *fields, lines, band, ahead, buffer)
+            self.program.add(step(fixed_radius), *fields, lines, band, ahead, buffer)
 
     def _matrix(self, axis: int, transposed: bool, of_rises: bool) -> bands.Matrix:
         taps, border = self.problem.taps[axis], self.problem.border
@@ -252,14 +254,14 @@ class Tile:
         Where the axis lies in the lanes, this is one transposed strip after another.
         """
         t, lanes, shape, block = self.layout, self._lanes, self.cut.shape, BLOCK * self._lanes
-        fields, (start, wanted) = (
-            [a and a.values for a in outputs + inputs],
-            self._prefetches.pop(0),
-        )
+        fields = [a and a.values for a in outputs + inputs]
+        start, wanted = self._prefetches.pop(0)
 
         def described(starts: Array, step: int, pitch: int, wanted: Array) -> tuple[Lines, Ahead]:
             pixels = len(starts) * shape[axis]
-            each = np.append(wanted, 0)[np.arange(pixels) * min(len(wanted), pixels) // pixels]
+            each = np.zeros(pixels, np.int64)
+            if len(wanted):
+                each = wanted[np.arange(pixels) * min(len(wanted), pixels) // pixels]
             lines = Lines(len(starts), self.program.table(starts), shape[axis], step, pitch)
             return lines, Ahead(start, self.program.table(each))
 
@@ -275,18 +277,20 @@ class Tile:
             yield fields, t.size, *described(starts, t.along, pitch, wanted)
         else:
             rows = offsets((t.rows, t.planes), (t.pitch, t.beside))
-            height = round_up(
-                min(len(rows), _STRIP_BYTES // (shape[2] * self.program.dtype.itemsize) + 1), block
-            )
+            # Narrow strips stay in cache, but each takes planning that a small job would notice.
+            most = 1 + self.problem.groups * math.prod(self.problem.plane) // _VALUES_PER_STRIP
+            fitting = _STRIP_BYTES // (shape[2] * self.program.dtype.itemsize) + 1
+            height = round_up(min(len(rows), max(fitting, -(-len(rows) // most))), block)
             columns, size, count = np.arange(shape[2]) * height, shape[2] * height, len(outputs)
             # Each output replaces an input, so that the strips stay few.
             numbers = [*range(count), *range(len(inputs))]
             strips = [
                 a and self.buffer(("strip", n), size) for a, n in zip(fields, numbers, strict=True)
             ]
-            pairs, tops = list(zip(fields, strips, strict=True)), range(0, len(rows), height)
-            for top, share in zip(tops, np.array_split(wanted, len(tops)), strict=True):
-                some = rows[top : top + height]
+            pairs = list(zip(fields, strips, strict=True))
+            for top in range(0, len(rows), height):
+                some, share = rows[top:][:height], wanted[len(wanted) * top // len(rows) :]
+                share = share[: len(wanted) * len(some) // len(rows)]
                 for field, strip in filter(all, pairs[count:]):
                     add_transpose(self.program, strip, columns, field, some)
                 yield strips, size, *described(np.arange(0, len(some), block), height, lanes, share)
@@ -296,6 +300,9 @@ class Tile:
     def plan_prefetches(self, names: list[str], passes: int) -> None:
         """Share out among the passes this tile of some arrays, and the next tile of x."""
         (depth, height, width), (_, rows, columns) = self.cut.shape, self.problem.plane
+        if self.program.items == 1:
+            self._prefetches = [(self.arrays["x"].place.as_bytes(), np.zeros(0))] * passes
+            return
         for name, turns in zip(names, np.array_split(range(passes), len(names)), strict=True):
             source, first = self.arrays[name], np.roll(self._first, -(name == "x"))
             origin = self.cut.origins[first % len(self.cut.origins)]
@@ -304,11 +311,11 @@ class Tile:
             if self.whole:
                 planes = min(self.layout.planes, self.problem.groups) * self.problem.maps
                 wanted = np.arange(
-                    0, min(planes * depth * height * width * size, _AHEAD_BYTES), CACHE_LINE
+                    0, min(planes * depth * height * width * size, _AHEAD_BYTES), 2 * CACHE_LINE
                 )
             else:
                 size *= start.kind.step
-                counts = depth, height, width * size // CACHE_LINE + 2
-                wanted = offsets(counts, (rows * columns * size, columns * size, CACHE_LINE))
+                counts = depth, height, width * size // (2 * CACHE_LINE) + 1
+                wanted = offsets(counts, (rows * columns * size, columns * size, 2 * CACHE_LINE))
             for share in np.array_split(wanted, len(turns)) if len(turns) else []:
                 self._prefetches.append((start.as_bytes(), share))

@@ -21,6 +21,8 @@ Shape = tuple[int, ...]
 WHOLE_BYTES = 256 << 10
 WHOLE_BYTES_WITH_MEAN = 1280 << 10  # A plane in pieces is swept again, so larger ones stay whole.
 PIECE_BYTES = 192 << 10
+WIDEST_WHOLE = 4096  # Pixels. A transposed strip of longer rows would leave the cache.
+_LONGEST_ROW = 1024  # Of a piece.
 IN_LANES_BYTES = 320 << 10
 
 
@@ -33,12 +35,19 @@ class Pieces(NamedTuple):
     core_shapes: Array
 
 
+def uncut(plane: Shape) -> Pieces:
+    return Pieces(plane, np.zeros((1, 3), int), np.zeros((1, 3), int), np.array([plane]))
+
+
 def pieces(plane: Shape, halos: Shape, values: float) -> Pieces:
     """Of about so many values, and all of one shape."""
     lengths = list(plane)
-    # Rows stay longer than columns, since memory streams along them.
-    for left, axis in zip((3, 2, 1), np.argsort(np.multiply(plane, (2, 2, 1))), strict=True):
-        side = max(values ** (1 / left), 6 * halos[axis], 1)
+    for left, axis in zip(
+        (3, 2, 1), np.argsort(np.multiply(plane, (1, 1, 2)), kind="stable"), strict=True
+    ):
+        # Memory streams along rows, so a piece is no taller than its halo makes worthwhile.
+        most = _LONGEST_ROW if axis == 2 else max(12 * halos[axis], 32) if left > 1 else values
+        side = max(min(values ** (1 / left), most), 6 * halos[axis], 1)
         if plane[axis] > 1.25 * side:
             count = math.ceil((plane[axis] - 2 * halos[axis]) / (side - 2 * halos[axis]))
             least = -(-(plane[axis] - 2 * halos[axis]) // count) + 2 * halos[axis]
@@ -103,7 +112,11 @@ def layout(
     """The fastest for so many planes, each standing for so many maps. None leaves the kind open."""
     lanes = lanes_for(dtype)
     kinds = [in_lanes] if in_lanes is not None else [False, True][: 1 + fits_lanes(shape)]
-    options = [_layout(shape, lanes, kind, 1 << n) for kind in kinds for n in range(7)]
+    options = [
+        _layout(shape, lanes, kind, 1 << n)
+        for kind in kinds
+        for n in range(min(7, planes.bit_length() + 1))
+    ]
     return min(options, key=lambda t: _cycles(t, shape, planes, maps, lanes))
 
 
