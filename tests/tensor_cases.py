@@ -47,14 +47,13 @@ def differences(method, x, u, v, **options):
 
 def spy_on_kernels(monkeypatch, note=lambda name, x: name):
     """A list that gets an entry for each call of a fused kernel."""
-    calls = []
-    for name in "normalize", "normalize_gradient":
+    calls, run = [], lcn.kernels.run
 
-        def spy(settings, x, *others, name=name, kernel=getattr(lcn.kernels, name), **named):  # noqa: B008
-            calls.append(note(name, x))
-            return kernel(settings, x, *others, **named)
+    def spy(settings, out, x, g, mask):
+        calls.append(note("normalize" if g is None else "normalize_gradient", x))
+        return run(settings, out, x, g, mask)
 
-        monkeypatch.setattr(lcn.kernels, name, spy)
+    monkeypatch.setattr(lcn.kernels, "run", spy)
     return calls
 
 

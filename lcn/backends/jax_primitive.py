@@ -77,11 +77,7 @@ class Call(NamedTuple):
 
         def run(context: Any, out: Any, *buffers: Any) -> None:
             x, mask, g = self.unpack(map(as_batch, buffers))
-            as_batch(out)[...] = (
-                kernels.normalize(self.settings, x, x.dtype, *mask)
-                if g is None
-                else kernels.normalize_gradient(self.settings, x, g, *mask)
-            )
+            kernels.run(self.settings, as_batch(out), x, g, mask[0] if mask else None)
 
         return buffer_callback(run, operands[0])(*operands)
 

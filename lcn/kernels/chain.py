@@ -5,18 +5,26 @@ The window kernel takes as much of a chain as it can in one pass, and the rest r
 
 from lcn import kernels
 from lcn.kernels import activation, pooling, window
-from lcn.kernels.runtime.program import Array, check_gradient
+from lcn.kernels.runtime.program import Array, check_gradient, empty
 from lcn.settings import Chain
+
+
+def _run_fused(fused: Chain, x: Array, g: Array | None) -> Array:
+    if not fused.normalization:
+        return x if g is None else g
+    pooled = g is None and fused.pooling
+    out = empty(pooling.output_shape(pooled, x) if pooled else x.shape, x.dtype)
+    if fused.activation or fused.pooling:
+        window.run(fused, out, x, g, None)
+        return out
+    return kernels.run(fused.normalization, out, x, g, None)
 
 
 def forward(chain: Chain, x: Array) -> Array:
     fused = window.fused_part(chain, x)
     if chain.activation and not fused.activation:
         x = activation.forward(chain.activation, x)
-    if fused.activation or fused.pooling:
-        x = window.run(fused, x, x.dtype, None)
-    elif chain.normalization:
-        x = kernels.normalize(chain.normalization, x, x.dtype)
+    x = _run_fused(fused, x, None)
     return pooling.gather(chain.pooling, x, x) if chain.pooling and not fused.pooling else x
 
 
@@ -27,11 +35,7 @@ def backward(chain: Chain, x: Array, g: Array) -> Array:
     inner = activation.forward(outside, x) if outside else x
     if chain.pooling and not fused.pooling:
         # A mean's gradient needs only the shape of what was pooled.
-        g = pooling.scatter(
-            chain.pooling, forward(fused, inner) if chain.pooling.mode == "max" else x, g
-        )
-    if fused.activation or fused.pooling:
-        g = window.run(fused, inner, x.dtype, None, g)
-    elif chain.normalization:
-        g = kernels.normalize_gradient(chain.normalization, inner, g)
+        unpooled = _run_fused(fused, inner, None) if chain.pooling.mode == "max" else x
+        g = pooling.scatter(chain.pooling, unpooled, g)
+    g = _run_fused(fused, inner, g)
     return activation.backward(outside, x, g) if outside else g

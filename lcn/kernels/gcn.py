@@ -12,7 +12,7 @@ import numpy as np
 
 from lcn.kernels import forms
 from lcn.kernels.runtime.jit import inline, summation
-from lcn.kernels.runtime.program import Array, Program, empty
+from lcn.kernels.runtime.program import Array, Program
 from lcn.kernels.simd.vectors import lanes_of
 from lcn.kernels.simd.views import View, load_first, number, set_number, store_first
 from lcn.settings import Global
@@ -111,18 +111,10 @@ def _programs(
     return programs, all_sums
 
 
-def _run(settings: Global, dtype: np.dtype[Any], x: Array, *g: Array) -> Array:
-    programs, sums = _programs(settings, dtype, len(x), x.size // len(x), x.dtype, bool(g))
-    arrays = empty(x.shape, dtype), x, np.zeros(sums), *g
+def run(settings: Global, out: Array, x: Array, g: Array | None) -> None:
+    x = forms.readable(x, out.dtype)[0] if x.flags.c_contiguous else forms.plain(x, out.dtype)
+    grads = [] if g is None else [forms.plain(g, out.dtype)]
+    programs, count = _programs(settings, out.dtype, len(x), x.size // len(x), x.dtype, bool(grads))
+    sums = np.empty(count)
     for program in programs:
-        program.run(*arrays)
-    return arrays[0]
-
-
-def forward(settings: Global, x: Array, dtype: np.dtype[Any]) -> Array:
-    values = forms.readable(x, dtype)[0] if x.flags.c_contiguous else forms.plain(x, dtype)
-    return _run(settings, dtype, values)
-
-
-def backward(settings: Global, x: Array, g: Array) -> Array:
-    return _run(settings, x.dtype, x, g)
+        program.run(out, x, sums, *grads)

@@ -14,7 +14,7 @@ import numpy as np
 from lcn.kernels import forms
 from lcn.kernels.forms import Form
 from lcn.kernels.runtime.jit import inline
-from lcn.kernels.runtime.program import Array, PerItem, Program, empty, round_up
+from lcn.kernels.runtime.program import Array, PerItem, Program, round_up
 from lcn.kernels.simd.elementary import inverse_power, to_minus_three_quarters
 from lcn.kernels.simd.vectors import Vector, full, lanes_for, lanes_of, reciprocal
 from lcn.kernels.simd.views import View, load_first, number, prefetch, step_of, store_first
@@ -145,13 +145,10 @@ def _program(
     return program
 
 
-def forward(settings: Response, x: Array, dtype: np.dtype[Any]) -> Array:
-    out, (values, form) = empty(x.shape, dtype), forms.readable(x, dtype)
-    _program(settings, dtype, x.shape, form, False).run(out, values)
-    return out
-
-
-def backward(settings: Response, x: Array, g: Array) -> Array:
-    out = empty(x.shape, x.dtype)
-    _program(settings, x.dtype, x.shape, Form(x.dtype), True).run(out, x, g)
-    return out
+def run(settings: Response, out: Array, x: Array, g: Array | None) -> None:
+    if g is None:
+        values, form = forms.readable(x, out.dtype)
+        _program(settings, out.dtype, x.shape, form, False).run(out, values)
+    else:
+        inputs = (forms.plain(a, out.dtype) for a in (x, g))
+        _program(settings, out.dtype, x.shape, Form(out.dtype), True).run(out, *inputs)

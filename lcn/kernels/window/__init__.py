@@ -1,7 +1,7 @@
 """The kernel of every method with a window, and of an activation and a pooling around it.
 
-`methods`, `means`, `maps` and `lines` say what is computed. `schedule`, `tiling` and `tile` say
-where and in which order.
+`methods`, `means`, `maps` and `lines` say what is computed. `schedule`, `tiling`, `tile` and
+`passes` say where and in which order.
 """
 
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 
 from lcn.kernels import forms, pooling
 from lcn.kernels.forms import Form
-from lcn.kernels.runtime.program import Array, Program, dense, empty, offsets
+from lcn.kernels.runtime.program import Array, Program, dense, offsets
 from lcn.kernels.simd.vectors import lanes_for
 from lcn.kernels.window import methods, schedule, tiling
 from lcn.kernels.window.maps import AllMaps, OneMap
@@ -96,19 +96,11 @@ def fused_part(chain: Chain, x: Array) -> Chain:
     return chain if pools else chain._replace(pooling=None)
 
 
-def run(
-    chain: Chain, x: Array, dtype: np.dtype[Any], mask: Array | None, g: Array | None = None
-) -> Array:
+def run(chain: Chain, out: Array, x: Array, g: Array | None, mask: Array | None) -> None:
     """A `fused_part` of a chain, or with ``g``, its gradient."""
-    values, form = forms.readable(x, dtype)
-    pooled = g is None and chain.pooling
-    arrays = [empty(pooling.pooled_shape(pooled, x.shape) if pooled else x.shape, dtype), values]
-    if g is not None:
-        arrays.append(forms.plain(g, dtype))
+    values, form = forms.readable(x, out.dtype)
+    arrays = [out, values] if g is None else [out, values, forms.plain(g, out.dtype)]
     if mask is not None:
-        mask = dense(np.broadcast_to(mask, mask.shape[:2] + x.shape[2:]))
-        arrays.append(mask)
-    _plan(chain, x.shape, dtype, form, None if mask is None else mask.shape, g is not None).run(
-        *arrays
-    )
-    return arrays[0]
+        arrays.append(dense(np.broadcast_to(mask, mask.shape[:2] + x.shape[2:])))
+    mask_shape = None if mask is None else arrays[-1].shape
+    _plan(chain, x.shape, out.dtype, form, mask_shape, g is not None).run(*arrays)

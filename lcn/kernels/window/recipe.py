@@ -25,7 +25,7 @@ Operand = Field | float | None
 
 
 class Step:
-    """``action`` names the method of `schedule.Tile` that takes the outputs, inputs and options."""
+    """``action`` names the method of `Tile` or `Passes` that takes outputs, inputs and options."""
 
     def __init__(self, action: str, *inputs: Operand, results: int = 1, **options: Any) -> None:
         self.action, self.inputs, self.options, self.number = (

@@ -14,6 +14,7 @@ from lcn.kernels.runtime.program import Array, Program
 from lcn.kernels.simd.pointwise import Rows
 from lcn.kernels.window import tiling
 from lcn.kernels.window.lines import fill_holes
+from lcn.kernels.window.passes import Passes
 from lcn.kernels.window.recipe import Field, Step, needed_by
 from lcn.kernels.window.tile import Problem, Source, Tile
 
@@ -45,14 +46,11 @@ def _halos(steps: list[Step], problem: Problem) -> tuple[int, ...]:
     """How far from a cut edge some step's results are wrong, along each axis."""
     radii: dict[Field, Any] = {}
     for step in steps:
-        wrong = np.max(
-            [radii.get(field, (0, 0, 0)) for field in step.fields] or [(0, 0, 0)], axis=0
-        )
-        if "axis" in step.options and step.options.get("step") is not fill_holes:
+        wrong = np.max([(0, 0, 0), *(radii.get(a, (0, 0, 0)) for a in step.fields)], axis=0)
+        axis = step.options.get("axis")
+        if axis is not None and step.options.get("step") is not fill_holes:
             # A transposed band draws on rows that took the cut for a border.
-            wrong[step.options["axis"]] = (
-                max(wrong[step.options["axis"]], step.options["transposed"]) + 1
-            )
+            wrong[axis] = max(wrong[axis], step.options["transposed"]) + 1
         radii |= dict.fromkeys(step.outputs, wrong)
     furthest = np.max(list(radii.values()), axis=0)
     return tuple(int(n) * (len(taps) // 2) for n, taps in zip(furthest, problem.taps, strict=True))
@@ -60,6 +58,7 @@ def _halos(steps: list[Step], problem: Problem) -> tuple[int, ...]:
 
 def _emit(tile: Tile, steps: list[Step]) -> None:
     last_use = {field: step for step in steps for field in step.fields}
+    passes = Passes(tile, sum("axis" in step.options for step in steps))
     held: dict[Field, Rows] = {}
     free: dict[bool, list[Rows]] = {False: [], True: []}
 
@@ -82,7 +81,9 @@ def _emit(tile: Tile, steps: list[Step]) -> None:
         # The steps over maps keep running sums in all their outputs.
         wanted = step.action == "over_maps" and "out" not in step.options["arrays"]
         outputs = [allocate(a) if wanted or a in last_use else None for a in step.outputs]
-        getattr(tile, step.action)(outputs, inputs, **step.options)
+        getattr(passes if "axis" in step.options else tile, step.action)(
+            outputs, inputs, **step.options
+        )
         release(step.fields + step.outputs, step)
 
 
@@ -103,9 +104,7 @@ def _sweeps(last: Step, reused: Field | None) -> list[tuple[list[Step], list[int
     found = []
     for sweep in range(waits[last] + 1):
         yielded = [i for i, step in enumerate(means) if waits[step] == sweep]
-        roots = [Step("plane_mean", *means[i].inputs, index=n) for n, i in enumerate(yielded)] or [
-            last
-        ]
+        roots = [Step("plane_mean", *means[i].inputs, index=n) for n, i in enumerate(yielded)]
         known = {
             step.outputs[0]: _stand_in("recall", step.outputs[0], index=i)
             for i, step in enumerate(means)
@@ -115,7 +114,7 @@ def _sweeps(last: Step, reused: Field | None) -> list[tuple[list[Step], list[int
             roots.append(Step("write", reused))
         if reused and sweep == 1:
             known[reused] = _stand_in("read", reused, name="out")
-        steps = needed_by(roots, known)
+        steps = needed_by(roots or [last], known)
         steps += {known[field] for step in steps for field in step.fields if field in known}
         found.append((sorted(steps, key=lambda step: step.number), yielded))
     return found
@@ -141,19 +140,12 @@ def plan(
         cut = uncut if whole else tiling.pieces(problem.plane, _halos(steps, problem), size)
         planes = problem.groups * len(cut.origins)
         layout = tiling.layout(cut.shape, planes, problem.maps, dtype, in_lanes if whole else False)
-        passes = [step.options["axis"] for step in steps if "axis" in step.options]
-        work = (
-            problem.maps
-            + sum(min(len(problem.taps[axis]), cut.shape[axis]) for axis in passes) / 16
-        )
-        program = Program(
-            dtype, -(-planes // layout.planes), int(problem.groups * area * work), flush=True
-        )
+        axes = [step.options["axis"] for step in steps if "axis" in step.options]
+        taps = sum(min(len(problem.taps[axis]), cut.shape[axis]) for axis in axes)
+        cost = problem.groups * area * (problem.maps + taps / 16)
+        program = Program(dtype, -(-planes // layout.planes), int(cost), flush=True)
         tile = Tile(program, problem, cut, layout)
         tile.arrays = sources(program)
-        tile.plan_prefetches(
-            [name for name in ("g", "out", "x") if name in tile.arrays], len(passes)
-        )
         if len(sweeps) > 1:
             for name, count in ("means", means * problem.groups), ("sums", len(yielded) * planes):
                 tile.arrays[name] = Source(program.argument(count), np.zeros(1, int), 0)
