@@ -68,7 +68,8 @@ def principal_components(X: Tensor, mean: Array) -> tuple[Array, Array]:
         columns, lengths, _ = scipy.linalg.svd(rows.T, full_matrices=False, overwrite_a=True)
         return lengths**2 / len(X), columns.T
     scatter = backend_for(X).sum_over_samples(functools.partial(_scatter, mean=mean), X)
+    driver = "evd" if len(scatter) > 1 else "ev"  # SciPy 1.9's "evd" fails on one value.
     values, vectors = scipy.linalg.eigh(
-        scatter, lower=False, overwrite_a=True, check_finite=False, driver="evd"
+        scatter, lower=False, overwrite_a=True, check_finite=False, driver=driver
     )
     return np.maximum(values[::-1], 0) / len(X), vectors.T[::-1]

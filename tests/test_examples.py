@@ -233,7 +233,7 @@ def test_learned_normalization(example, tmp_path):
     assert figure.exists()
 
 
-def test_caltech_example_names_bad_input(class_folders):
+def test_caltech_example_names_bad_input(library, class_folders):
     assert "across has 5 images" in run("caltech101.py", class_folders, check=False)
     broken = class_folders / "down" / "a.JPG"
     broken.write_bytes(broken.read_bytes()[:700])

@@ -209,11 +209,11 @@ def test_ctrl_c_stops_a_long_call():
     script = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
-x = np.zeros((300, 1, 1500, 1500))
+x = np.zeros((3000, 1, 500, 500))
 before = lcn.local_standardize(x[0, 0, :9, :9] + 1)
 try:
     print("started", flush=True)
-    lcn.local_standardize(x, 4095, sigma=np.inf)
+    lcn.local_standardize(x, 999, sigma=np.inf)
 except KeyboardInterrupt:
     print("stopped", np.array_equal(lcn.local_standardize(x[0, 0, :9, :9] + 1), before))
 """
