@@ -50,7 +50,11 @@ def by_definition(network, x):
         ]
         x = abs(gain[:, None, None] * np.tanh(sums))
         if i == 0:
-            x = reference.jarrett(x, kernel_shape=3).reshape(-1, 6, 3, 2, 3, 2).mean(axis=(3, 5))
+            x = (
+                reference.jarrett(x, kernel_shape=3, border="zero")
+                .reshape(-1, 6, 3, 2, 3, 2)
+                .mean(axis=(3, 5))
+            )
     hidden = np.maximum(x.reshape(len(x), -1) @ p["dense0.W"] + p["dense0.b"], 0)
     return scipy.special.softmax(hidden @ p["dense1.W"] + p["dense1.b"], axis=1)
 
