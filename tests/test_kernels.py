@@ -133,7 +133,7 @@ def test_global_norm_of_samples_in_pieces():
     st.sampled_from([None, Activation("tanh"), Activation("abs"), Activation("relu", 0.5)]),
     st.sampled_from(["lcn", "jarrett", "lrn", None]),
     st.sampled_from([None, Pooling((2, 2), (2, 2), "max"), Pooling((3, 2), (2, 1), "mean")]),
-    st.sampled_from([(1, 2, 9, 12), (5, 20, 7, 7), (3, 7, 21, 18), (1, 9, 80, 75)]),
+    st.sampled_from([(1, 2, 9, 12), (5, 20, 7, 7), (3, 7, 21, 18), (1, 9, 110, 95)]),
 )
 def test_a_chain_equals_its_links(function, method, pools, shape):
     local = Local(Window.checked(5, 1.5), "zero", method == "jarrett", True, "power", 1e-4, True)

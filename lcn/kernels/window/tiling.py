@@ -23,7 +23,7 @@ WHOLE_BYTES_WITH_MEAN = 1280 << 10  # A plane in pieces is swept again, so large
 PIECE_BYTES = 192 << 10
 WIDEST_WHOLE = 4096  # Pixels. A transposed strip of longer rows would leave the cache.
 _LONGEST_ROW = 1024  # Of a piece.
-IN_LANES_BYTES = 320 << 10
+IN_LANES_BYTES = 512 << 10
 
 
 class Pieces(NamedTuple):
