@@ -92,13 +92,17 @@ def test_whole_planes(case):
     check_against_reference(*case)
 
 
-@settings(max_examples=60)
-@given(windowed_cases(planes(900) | planes(90, 110, shortest=30) | planes(40, 35, 45), [1, 3, 5]))
-def test_planes_in_pieces(case):
+@settings(max_examples=80)
+@given(
+    windowed_cases(planes(900) | planes(90, 110, shortest=30) | planes(40, 35, 45), [1, 3, 5]),
+    st.sampled_from([0, 0.5, 3, 8]),
+)
+def test_planes_in_pieces(case, planes_in_a_wave):
     method, options, shape = case
     if (mask := options.get("mask")) is not None:
         options["mask"] = mask[:2, :2]
-    with tiled(PIECE_BYTES=2048, WHOLE_BYTES=0, WHOLE_BYTES_WITH_MEAN=0):
+    wave = int(planes_in_a_wave * np.prod(shape[2:]) * 8)
+    with tiled(PIECE_BYTES=2048, WHOLE_BYTES=0, WAVE_BYTES=wave):
         check_against_reference(method, options, (*np.minimum(shape[:2], 2), *shape[2:]))
 
 

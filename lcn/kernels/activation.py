@@ -8,7 +8,7 @@ import numpy as np
 from lcn.kernels.runtime.program import Array, Program, check_gradient, dense, empty
 from lcn.kernels.simd import elementary
 from lcn.kernels.simd.pointwise import Pointwise, Rows, pointwise
-from lcn.kernels.simd.vectors import Vector, absolute, lanes_for, where
+from lcn.kernels.simd.vectors import Vector, absolute, where
 from lcn.settings import Activation
 
 _CHUNK = 8192  # Values in an item of work.
@@ -52,12 +52,8 @@ STEPS = {"tanh": (_tanh, _tanh_grad), "abs": (_abs, _abs_grad), "relu": (_relu, 
 def _program(
     function: Pointwise, dtype: np.dtype[Any], size: int, arrays: int, *constants: float
 ) -> Program:
-    lanes = lanes_for(dtype)
-    whole = size - size % lanes
-    starts = np.arange(0, whole, _CHUNK)
-    counts = np.minimum(whole - starts, _CHUNK)
-    if whole < size:  # The last register reaches back over values that are already done.
-        starts, counts = np.append(starts, size - lanes), np.append(counts, lanes)
+    starts = np.arange(0, size, _CHUNK)
+    counts = np.minimum(size - starts, _CHUNK)
     program = Program(dtype, len(starts), size // 2)
     out, *inputs = (Rows(program.argument(size) + starts, 0) for _ in range(1 + arrays))
     program.add(function.step, (out,), (*inputs, *map(program.constants, constants)), 1, counts)
@@ -66,11 +62,9 @@ def _program(
 
 def _apply(function: Pointwise, arrays: list[Array], *constants: float) -> Array:
     x = arrays[0]
-    if x.size < (lanes := lanes_for(x.dtype)):
-        padded = [np.resize(array, lanes) for array in arrays]
-        return _apply(function, padded, *constants)[: x.size].reshape(x.shape)
     out = empty(x.shape, x.dtype)
-    _program(function, x.dtype, x.size, len(arrays), *constants).run(out, *map(dense, arrays))
+    if x.size:
+        _program(function, x.dtype, x.size, len(arrays), *constants).run(out, *map(dense, arrays))
     return out
 
 

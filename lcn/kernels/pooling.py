@@ -6,7 +6,6 @@ pixels of each pool count.
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from lcn.kernels.runtime.program import (
     PerItem,
     Place,
     Program,
+    Step,
     check_gradient,
     dense,
     empty,
@@ -28,8 +28,6 @@ from lcn.kernels.simd.vectors import Vector, full, lanes_for, where
 from lcn.kernels.simd.views import Table, View
 from lcn.settings import Pooling
 from lcn.windows import positions
-
-Step = Callable[..., None]
 
 _BAND_BYTES = 96 << 10
 

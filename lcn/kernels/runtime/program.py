@@ -26,6 +26,7 @@ from lcn.kernels.simd.views import ViewType
 Array = NDArray[Any]
 # An integer that is the same for all items, or an array with one for each.
 PerItem = Any
+Step = Callable[..., None]
 
 CACHE_LINE = 64
 
@@ -33,7 +34,7 @@ CACHE_LINE = 64
 _COST_PER_THREAD = 30_000  # For less, a helper costs more than it saves.
 _COST_PER_CALL = 1 << 26  # After this much a program returns to Python, where Ctrl-C is noticed.
 _ALIGNED_FROM = 1 << 14  # Values.
-_KEPT_SCRATCH_BYTES = 32 << 20
+_MOST_RESERVED_BYTES = 32 << 20
 # MXCSR's bits that take denormal results and operands as zero. An x86 takes a hundred times as
 # long over them, and both a wide window's tails and the unused lanes of a register can hold many.
 _FLUSH_DENORMALS = 0x8040
@@ -42,7 +43,7 @@ _FLUSH_DENORMALS = 0x8040
 _AnyView: Any = object  # Lets a place stand where the tuples that steps take name a view.
 
 
-@dataclasses.dataclass(frozen=True, eq=False, slots=True)
+@dataclasses.dataclass(eq=False, slots=True)
 class Place(_AnyView):
     """An address in a call's array, in scratch or in a table. A step receives it as a view."""
 
@@ -52,31 +53,47 @@ class Place(_AnyView):
     high: int
     offset: int
     varying: Array | None = None  # More bytes, for each item.
+    table: Array | None = None  # Its memory, which a program that uses the place keeps alive.
 
     def __add__(self, elements: PerItem) -> "Place":
-        shift, offset, varying = (
-            elements * (self.kind.stored.bitwidth // 8),
-            self.offset,
-            self.varying,
-        )
+        shift, offset, varying = elements * self.kind.itemsize, self.offset, self.varying
         if isinstance(shift, np.ndarray):
             varying = shift if varying is None else varying + shift
         else:
             offset += int(shift)
-        return Place(self.kind, self.base, self.low, self.high, offset, varying)
+        return Place(self.kind, self.base, self.low, self.high, offset, varying, self.table)
 
-    def as_bytes(self) -> "Place":
-        return dataclasses.replace(self, kind=_view_type(np.dtype(np.float32), np.dtype(np.uint8)))
+    def as_bytes(self, of_next_item: bool = False) -> "Place":
+        kind, varying = _view_type(np.dtype(np.float32), np.dtype(np.uint8)), self.varying
+        if of_next_item and varying is not None:
+            varying = np.concatenate([varying[1:], varying[:1]])
+        return Place(kind, self.base, self.low, self.high, self.offset, varying, self.table)
 
 
-class _Scratch(threading.local):
-    """Kept between calls, since fresh pages would cost a small call more than its work."""
+def place_of(table: Array) -> Place:
+    """Any program may use it. The table is dense, and no longer changes."""
+    low = table.ctypes.data
+    return Place(_view_type(table.dtype, table.dtype), 0, low, low + table.nbytes, low, None, table)
+
+
+class Reserve(threading.local):
+    """Memory that a thread keeps between calls, since fresh pages can cost more than the work."""
 
     memory = np.empty(0, np.uint8)
-    address = 0
+    _address = 0
+
+    def take(self, size: int) -> tuple[Array, int]:
+        """So many bytes from the start of a cache line, and their address."""
+        if size <= self.memory.size:
+            return self.memory[:size], self._address
+        memory = np.empty(size + CACHE_LINE, np.uint8)
+        memory = memory[-memory.ctypes.data % CACHE_LINE :][:size]
+        if size <= _MOST_RESERVED_BYTES:
+            self.memory, self._address = memory, memory.ctypes.data
+        return memory, memory.ctypes.data
 
 
-_scratch = _Scratch()
+_scratch = Reserve()
 
 
 @functools.cache
@@ -104,7 +121,8 @@ class Program:
         self._columns: dict[bytes, int] = {np.zeros(items, np.int64).tobytes(): 0}
         self._argument_bytes: list[int] = []
         self._scratch_bytes = 0
-        self._tables: dict[tuple[Any, bytes], Array] = {}
+        self._constants: dict[tuple[Any, bytes], Place] = {}
+        self._tables: list[Array | None] = []
 
     def argument(self, size: int, stored: DTypeLike | None = None, step: int = 1) -> Place:
         """The next array that `run` takes. Loads convert every ``step``-th of its values."""
@@ -121,14 +139,13 @@ class Program:
 
     def constants(self, values: Any, dtype: DTypeLike | None = None) -> Place:
         array = np.array(values, self.dtype if dtype is None else dtype, order="C", ndmin=1)
-        array = self._tables.setdefault((array.dtype, array.tobytes()), array)
-        low = array.ctypes.data
-        return Place(_view_type(array.dtype, array.dtype), 0, low, low + array.nbytes, low)
+        key = array.dtype, array.tobytes()
+        return self._constants.get(key) or self._constants.setdefault(key, place_of(array))
 
     def table(self, offsets: Any) -> Place:
         return self.constants(offsets, np.int64)
 
-    def add(self, step: Callable[..., None], *operands: Any) -> None:
+    def add(self, step: Step, *operands: Any) -> None:
         """Operands are places, `PerItem` integers, None, and tuples of those."""
         words: list[int] = []
         key = step, self._encode(operands, words)
@@ -144,9 +161,14 @@ class Program:
         """
         kinds: list[Any] = [type(operands)]
         for operand in operands:
-            if isinstance(operand, Place):
+            if type(operand) is int:
+                kinds.append(False)
+                words += 0, 0, operand
+            elif isinstance(operand, Place):
                 kinds.append(id(operand.kind))
-                words += operand.base, self._column(operand.varying), operand.offset
+                self._tables.append(operand.table)
+                column = 0 if operand.varying is None else self._column(operand.varying)
+                words += operand.base, column, operand.offset
                 if numba.config.BOUNDSCHECK:
                     words += operand.base, 0, operand.low, operand.base, 0, operand.high
             elif isinstance(operand, tuple):
@@ -157,11 +179,10 @@ class Program:
                 words += (0, self._column(operand), 0) if varies else (0, 0, int(operand or 0))
         return tuple(kinds)
 
-    def _column(self, values: Array | None) -> int:
-        if values is None:
-            return 0
+    def _column(self, values: Array) -> int:
         assert values.shape == (self.items,)
-        return self._columns.setdefault(values.astype(np.int64).tobytes(), len(self._columns))
+        key = values.astype(np.int64, copy=False).tobytes()
+        return self._columns.setdefault(key, len(self._columns))
 
     @functools.cached_property
     def _fixed_words(self) -> list[int]:
@@ -170,22 +191,18 @@ class Program:
         mode = _FLUSH_DENORMALS * self._flush
         return [code, len(self._code), table, len(self._columns), self.items, self._span, mode]
 
-    def run(self, *arrays: Array) -> None:
+    def run(self, *arrays: Array, units: range | None = None) -> None:
         """The arrays are dense and aligned, and are those that `argument` announced."""
         assert [array.nbytes for array in arrays] == self._argument_bytes
-        units = -(-self.items // self._span)
-        threads = max(1, min(get_num_threads(), units, self._cost // _COST_PER_THREAD))
-        memory, scratch = _scratch.memory, _scratch.address
-        if memory.size < threads * self._scratch_bytes + CACHE_LINE:
-            memory = np.empty(threads * self._scratch_bytes + CACHE_LINE, np.uint8)
-            scratch = round_up(memory.ctypes.data, CACHE_LINE)
-            if memory.size <= _KEPT_SCRATCH_BYTES:
-                _scratch.memory, _scratch.address = memory, scratch
+        count = -(-self.items // self._span)
+        units = range(count) if units is None else units
+        threads = max(1, min(get_num_threads(), len(units), self._cost // _COST_PER_THREAD))
+        _memory, scratch = _scratch.take(threads * self._scratch_bytes)
         rest = [threads, 0, self._scratch_bytes, *self._fixed_words, 0, scratch]
         rest += [array.ctypes.data for array in arrays]
-        at_once = threads * max(1, units * _COST_PER_CALL // (1 + self._cost))
-        for first in range(0, units, at_once):
-            job = np.array([first, min(first + at_once, units), *rest], np.int64)
+        at_once = threads * max(1, count * _COST_PER_CALL // (1 + self._cost))
+        for first in units[::at_once]:
+            job = np.array([first, min(first + at_once, units.stop), *rest], np.int64)
             pool.POOL.run(job, threads)
             if job[pool.FAILED]:
                 raise IndexError("A kernel reached outside its array.")

@@ -34,8 +34,8 @@ def _lanes(typing: Any, operands: Any) -> Any:
 
 
 @intrinsic
-def _read(typing: Any, operands: Any, row: Any, column: Any) -> Any:
-    """A register of each operand. A bare view points to a constant."""
+def _read(typing: Any, operands: Any, row: Any, column: Any, few: Any) -> Any:
+    """A register of each operand, or so few values. A bare view points to a constant."""
     result = types.UniTuple(_register_type(operands), len(operands))
 
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -47,27 +47,31 @@ def _read(typing: Any, operands: Any, row: Any, column: Any) -> Any:
                 memory = Memory(context, builder, kind, operand)
                 registers.append(splat(builder, memory.load_value(I64(0)), memory.lanes))
             else:
-                memory, at = _row_start(context, builder, kind, operand, *arguments[1:])
-                registers.append(memory.load(at))
+                memory, at = _row_start(context, builder, kind, operand, *arguments[1:3])
+                whole = few == types.none
+                registers.append(memory.load(at) if whole else memory.load_few(at, arguments[3]))
         vectors = [cgutils.pack_array(builder, [register]) for register in registers]
         return context.make_tuple(builder, result, vectors)
 
-    return result(operands, INDEX, INDEX), lower
+    return result(operands, INDEX, INDEX, few), lower
 
 
 @intrinsic
-def _write(typing: Any, operands: Any, row: Any, column: Any, results: Any) -> Any:
+def _write(typing: Any, operands: Any, row: Any, column: Any, few: Any, results: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         single = isinstance(results, VectorType)
-        vectors = [arguments[3]] if single else cgutils.unpack_tuple(builder, arguments[3])
+        vectors = [arguments[4]] if single else cgutils.unpack_tuple(builder, arguments[4])
         places = zip(operands, cgutils.unpack_tuple(builder, arguments[0]), vectors, strict=True)
         for kind, operand, vector in places:
             if kind != types.none:
                 memory, at = _row_start(context, builder, kind, operand, *arguments[1:3])
-                memory.store(at, builder.extract_value(vector, 0))
+                if few == types.none:
+                    memory.store(at, builder.extract_value(vector, 0))
+                else:
+                    memory.store_few(at, arguments[3], builder.extract_value(vector, 0))
         return context.get_dummy_value()
 
-    return types.none(operands, INDEX, INDEX, results), lower
+    return types.none(operands, INDEX, INDEX, few, results), lower
 
 
 class Pointwise(NamedTuple):
@@ -83,9 +87,13 @@ def pointwise(function: Callable[..., Any]) -> Pointwise:
     def each_pixel(
         outputs: tuple[Rows | None, ...], inputs: tuple[Rows | View, ...], rows: int, columns: int
     ) -> None:
+        few = columns % _lanes(inputs)
         for row in range(rows):
-            for column in range(0, columns, _lanes(inputs)):
-                _write(outputs, row, column, at_one_pixel(*_read(inputs, row, column)))
+            for i in range(0, columns - few, _lanes(inputs)):
+                _write(outputs, row, i, None, at_one_pixel(*_read(inputs, row, i, None)))
+            if few:
+                i = columns - few
+                _write(outputs, row, i, few, at_one_pixel(*_read(inputs, row, i, few)))
 
     each_pixel.__name__ = function.__name__
     return Pointwise(

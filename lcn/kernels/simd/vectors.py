@@ -271,6 +271,49 @@ def shifted(typing: Any, value: Any, count: Any) -> Any:
 
 
 @intrinsic
+def pushed(typing: Any, window: Any, value: Any) -> Any:
+    """The window with its first registers dropped, and those of the value after its last."""
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        old, new = (registers_of(builder, argument) for argument in arguments)
+        return cgutils.pack_array(builder, old[len(new) :] + new)
+
+    return window(window, value), lower
+
+
+@intrinsic(prefer_literal=True)
+def correlate(typing: Any, window: Any, weights: Any, lines: Any) -> Any:
+    """``Σ_k weights[k][lane] · line[lane + k]``, for so many lines whose registers take turns."""
+    count, lanes = lines.literal_value, window.lanes
+
+    def lower(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        registers, taps = (registers_of(builder, argument) for argument in arguments[:2])
+        sums = [_constant(taps[0], 0.0)] * count
+        for k, weight in enumerate(taps):
+            for n in range(count):
+                low, *later = registers[n::count][k // lanes :]
+                values = shuffle(
+                    builder, low, [*later, low][0], range(k % lanes, k % lanes + lanes)
+                )
+                product = builder.fmul(weight, values, flags=["contract"])
+                sums[n] = builder.fadd(sums[n], product, flags=["contract"])
+        return cgutils.pack_array(builder, sums)
+
+    return VectorType(window.dtype, count)(window, weights, lines), lower
+
+
+@intrinsic
+def lane_numbers(typing: Any, like: Any) -> Any:
+    kind = VectorType(like.dtype)
+
+    def lower(context: Any, builder: Any, *_: Any) -> Any:
+        register = ir.VectorType(context.get_value_type(kind.dtype), kind.lanes)
+        return cgutils.pack_array(builder, [register(list(map(float, range(kind.lanes))))])
+
+    return kind(like), lower
+
+
+@intrinsic
 def lanes_of(typing: Any, like: Any) -> Any:
     """How many values a register holds in the precision of a view or a vector."""
     lanes = VectorType(like.dtype).lanes

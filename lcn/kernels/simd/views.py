@@ -51,6 +51,7 @@ class ViewType(types.Type):
 
     def __init__(self, dtype: Any, stored: Any, step: int) -> None:
         self.dtype, self.stored, self.step = dtype, stored, step
+        self.itemsize = stored.bitwidth // 8
         super().__init__(f"View({dtype}, {stored}, {step})")
 
 
@@ -70,7 +71,7 @@ class Memory:
         self.context, self.builder = context, builder
         self.data, *self.bounds = cgutils.unpack_tuple(builder, view)
         self.step, self.element = kind.step, context.get_value_type(kind.stored)
-        self.itemsize, self.lanes = kind.stored.bitwidth // 8, VectorType(kind.dtype).lanes
+        self.itemsize, self.lanes = kind.itemsize, VectorType(kind.dtype).lanes
         self.register = ir.VectorType(context.get_value_type(kind.dtype), self.lanes)
 
     def address(self, index: Any, count: Any, kind: Any) -> Any:

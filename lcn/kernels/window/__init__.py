@@ -1,7 +1,7 @@
 """The kernel of every method with a window, and of an activation and a pooling around it.
 
-`methods`, `means`, `maps` and `lines` say what is computed. `schedule`, `tiling`, `tile` and
-`passes` say where and in which order.
+`methods`, `means`, `maps`, `filters` and `walks` say what is computed. `schedule`, `sweeps`,
+`tiling`, `tile` and `passes` say where and in which order.
 """
 
 import functools
@@ -23,34 +23,46 @@ from lcn.kernels.window.tiling import Shape
 from lcn.settings import Chain, Local
 
 
-def _recipe(
-    chain: Chain, settings: Local, problem: Problem, masked: bool, gradient: bool
-) -> tuple[Step, Any]:
-    """The last step, and s."""
-    one_map = OneMap(chain.activation, masked)
-    maps = AllMaps(chain.activation, masked, settings.centre) if problem.maps > 1 else one_map
-    axes = [
-        axis
-        for axis, (size, taps) in enumerate(zip(problem.plane, problem.taps, strict=True))
-        if len(taps) > 1 and (size > 1 or settings.border == "zero")
-    ]
-    window = LocalMean(axes, maps.moments)
-    scale = problem.maps * math.prod(map(len, problem.taps)) if settings.patch_length else 1
-    found = methods.statistics(settings, maps, window, float(scale))
-
-    result = methods.forward(settings, maps, found)
-    pooled = chain.pooling and pooling.pooled_shape(chain.pooling, (1, *problem.plane))[2:]
-    if gradient and pooled:
-        g = record("read", name="g", plane=pooled)
-        one_map.g = functools.partial(record, "pool", result, g, settings=chain.pooling)
-    if gradient:
-        result = methods.backward(settings, maps, window, found)
-    elif pooled:
-        return Step("write", record("pool", result, settings=chain.pooling), plane=pooled), found.s
-    return result.step if problem.maps > 1 else Step("write", result), found.s
+@functools.lru_cache(maxsize=128)
+def _taps(settings: Local) -> tuple[tuple[float, ...], ...]:
+    """Along three axes."""
+    taps = [tuple(line.tolist()) for line in settings.window.taps()]
+    return ((1.0,),) * (3 - len(taps)) + tuple(taps)
 
 
 @functools.lru_cache(maxsize=128)
+def _recipe(
+    chain: Chain,
+    axes: tuple[int, ...],
+    maps_in_group: int,
+    pooled: Shape | None,
+    masked: bool,
+    gradient: bool,
+    keeps: bool,
+) -> tuple[Step, Any]:
+    """The last step, and s."""
+    settings, several = chain.normalization, maps_in_group > 1
+    assert isinstance(settings, Local)
+    one_map = OneMap(chain.activation, masked)
+    maps = AllMaps(chain.activation, masked, settings.centre) if several else one_map
+    window = LocalMean(axes, maps.moments)
+    scale = maps_in_group * math.prod(map(len, _taps(settings))) if settings.patch_length else 1
+    found = methods.statistics(settings, maps, window, scale, settings.mean_floor and not keeps)
+
+    result = methods.forward(settings, maps, found)
+    if gradient and pooled:
+        g = record("read", name="g", plane=pooled)
+        guide = result if chain.pooling and chain.pooling.mode == "max" else None
+        one_map.g = functools.partial(record, "pool", guide, g, settings=chain.pooling)
+    if gradient:
+        result = methods.backward(settings, maps, window, found)
+    elif pooled:
+        result = record("pool", result, settings=chain.pooling)
+        return Step("write", result, name="out", plane=pooled), found.s
+    return result.step if several else Step("write", result, name="out"), found.s
+
+
+@functools.lru_cache(maxsize=512)
 def _plan(
     chain: Chain,
     shape: Shape,
@@ -59,13 +71,10 @@ def _plan(
     mask_shape: Shape | None,
     gradient: bool,
 ) -> schedule.Plan:
-    settings, missing = chain.normalization, 5 - len(shape)
+    settings, plane = chain.normalization, (1,) * (5 - len(shape)) + shape[2:]
     assert isinstance(settings, Local)
-    maps = shape[1] if settings.across_maps else 1
-    taps = ((1.0,),) * missing + tuple(tuple(line.tolist()) for line in settings.window.taps())
-    problem = Problem(
-        (1,) * missing + shape[2:], shape[0] * shape[1] // maps, maps, taps, settings.border
-    )
+    maps, taps = shape[1] if settings.across_maps else 1, _taps(settings)
+    problem = Problem(plane, shape[0] * shape[1] // maps, maps, taps, settings.border)
     pooled = pooling.pooled_shape(chain.pooling, shape) if chain.pooling else shape
     plain = Form(dtype)
     arrays = {"out": (shape if gradient else pooled, plain), "x": (shape, form)}
@@ -81,7 +90,11 @@ def _plan(
             found[name] = Source(its_form.argument(program, math.prod(own)), starts, pitches[1])
         return found
 
-    last, s = _recipe(chain, settings, problem, bool(mask_shape), gradient)
+    reaching = (
+        n for n in range(3) if len(taps[n]) > 1 and (plane[n] > 1 or settings.border == "zero")
+    )
+    kind = bool(mask_shape), gradient, tiling.keeps_fields(plane, dtype)
+    last, s = _recipe(chain, tuple(reaching), maps, chain.pooling and pooled[2:], *kind)
     return schedule.plan(last, s, problem, dtype, sources, True if chain.pooling else None)
 
 

@@ -1,27 +1,25 @@
 """A window along one axis, as a banded matrix. The border is in its first and last rows."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from lcn.kernels.runtime.program import Array
+from lcn.kernels.runtime.program import Array, Place, place_of, round_up
+from lcn.kernels.window.filters import MAX_TAPS
+from lcn.kernels.window.lines import Band
 from lcn.windows import REPEATING, Border, source_of
 
 
-class Matrix(NamedTuple):
-    """Row i weighs the inputs from ``i + first`` on, as far as they lie in ``span``."""
+class Use(NamedTuple):
+    """A window, and how a pass applies it."""
 
-    rows: Array
-    first: int
-    span: range
-
-    def by_input(self, taps: range) -> Array:
-        """For each input, what those of the rows' columns give to each output, in their order."""
-        columns = np.array(taps[::-1])
-        outputs = np.arange(len(self.rows) + 1)[:, None] - self.first - columns
-        inside = (outputs >= 0) & (outputs < len(self.rows))
-        return self.rows[outputs * inside, columns] * inside
+    taps: tuple[float, ...]
+    border: Border
+    to: str  # "values", "rises" or a "walk".
+    transposed: bool
+    lanes: int  # The pixels of one line in a register.
+    dtype: np.dtype[Any]
 
 
 def _weights(taps: Array, border: Border, length: int) -> Array:
@@ -40,16 +38,53 @@ def _weights(taps: Array, border: Border, length: int) -> Array:
     return rows / np.where(sums > 0, sums, 1)
 
 
-@functools.lru_cache(maxsize=32)
-def matrix(
-    taps: tuple[float, ...], border: Border, length: int, transposed: bool, of_rises: bool
-) -> Matrix:
-    """A matrix of rises gives a pixel less its mean. Input k is pixel k less the one before."""
-    rows, ends = _weights(np.array(taps), border, length), int(border == "zero")
+def _by_input(rows: Array, first: int) -> Array:
+    """Row i weighs the inputs from ``i + first`` on. This is what each input gives each output."""
+    columns = np.arange(rows.shape[1])[::-1]
+    outputs = np.arange(len(rows) + 1)[:, None] - first - columns
+    inside = (outputs >= 0) & (outputs < len(rows))
+    return np.asarray(rows[outputs * inside, columns] * inside)
+
+
+def _packed(rows: Array, use: Use) -> tuple[Place, Array]:
+    """The weights of each register of a line, without repeats, and where those start."""
+    padded = np.zeros((round_up(len(rows), use.lanes), rows.shape[1]), use.dtype)
+    padded[: len(rows)] = rows
+    registers = padded.reshape(-1, use.lanes, rows.shape[1]).swapaxes(1, 2)
+    new = np.append(True, (registers[1:] != registers[:-1]).any(axis=(1, 2)))
+    return place_of(np.ascontiguousarray(registers[new])), (new.cumsum() - 1) * registers[0].size
+
+
+@functools.lru_cache(maxsize=256)
+def _parts(use: Use, length: int) -> list[tuple[Place, Array, int, int]]:
+    """For some of the taps each: `_packed`, and the first and the last input of output 0."""
+    rows = _weights(np.array(use.taps), use.border, length)
     radius = rows.shape[1] // 2
-    if of_rises:
+    first = -radius
+    if use.to == "rises":  # Their sum is a pixel less its mean.
         ahead = -rows[:, :radius:-1].cumsum(axis=1)[:, ::-1]
-        rows = np.hstack([rows[:, :radius].cumsum(axis=1), ahead])
-        return Matrix(rows, 1 - radius, range(1 - ends, length + ends))
-    found = Matrix(rows, -radius, range(length))
-    return found._replace(rows=found.by_input(range(2 * radius + 1))[:-1]) if transposed else found
+        rows, first = np.hstack([rows[:, :radius].cumsum(axis=1), ahead]), 1 - radius
+    elif use.transposed:
+        rows = _by_input(rows, first)[:-1]
+    taps, found = rows.shape[1], []
+    count = 1 if use.to == "walk" else -(-taps // MAX_TAPS)
+    for start, stop in ((taps * i // count, taps * (i + 1) // count) for i in range(count)):
+        some = rows[:, start:stop]
+        if use.to != "walk" and use.lanes == 1:
+            some = _by_input(some, first + start)
+        found.append((*_packed(some, use), first + start, first + stop - 1))
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def bands(use: Use, length: int) -> list[Band]:
+    """A wide filter has several. Those of a long line are a short one's, with a longer middle."""
+    repeats = max(0, (length - 2 * len(use.taps)) // use.lanes - 4)
+    ends = int(use.border == "zero" and not use.transposed)
+    span = (0, length) if use.to == "values" else (1 - ends, length + ends)
+    found = []
+    for weights, starts, first, last in _parts(use, length - repeats * use.lanes):
+        counts = np.ones_like(starts)
+        counts[len(starts) // 2] += repeats
+        found.append(Band(weights, place_of(starts.repeat(counts)), first, last, *span))
+    return found

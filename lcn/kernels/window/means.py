@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from lcn.kernels.simd.vectors import Vector, reciprocal, where
-from lcn.kernels.window import lines
+from lcn.kernels.window import walks
 from lcn.kernels.window.recipe import Field, Operand, per_pixel, plane_mean, record
 
 
@@ -22,14 +22,14 @@ def _filter(axis: int, of: str, a: Field, excess: Operand = None, transposed: bo
     return record("filter", a, excess, axis=axis, of=of, transposed=transposed)
 
 
-def _walk(axis: int, step: Any, *inputs: Operand, transposed: bool = False) -> Any:
-    return record("walk", *inputs, results=3, axis=axis, step=step, transposed=transposed)
+def _walk(axis: int, walk: walks.Walk, *inputs: Operand, transposed: bool = False) -> Any:
+    return record("walk", *inputs, results=3, axis=axis, walk=walk, transposed=transposed)
 
 
 class LocalMean:
     """``axes`` are those along which the window reaches other pixels, and ``x`` is the input."""
 
-    def __init__(self, axes: list[int], x: Moments) -> None:
+    def __init__(self, axes: tuple[int, ...], x: Moments) -> None:
         self._axes, self._x = axes, x
         self._gain: Field | None = None
 
@@ -39,14 +39,11 @@ class LocalMean:
             excess, variance = (_zero_or_nan_plus(level, a or 0.0) for a in (excess, variance))
         for axis in reversed(self._axes):
             if share is not None:
-                level, excess, _ = _walk(axis, lines.fill_holes, level, excess, None, share)
-                step, variance = (
-                    lines.masked_moments(with_variance),
-                    variance if with_variance else None,
-                )
-                excess, variance, share = _walk(axis, step, level, excess, variance, share)
+                level, excess, _ = _walk(axis, walks.FILL_HOLES, level, None, excess, share)
+                inputs = level, excess, variance if with_variance else None, share
+                excess, variance, share = _walk(axis, walks.masked_moments(with_variance), *inputs)
             elif with_variance:
-                excess, variance, _ = _walk(axis, lines.moments, level, excess, variance, None)
+                excess, variance, _ = _walk(axis, walks.MOMENTS, level, excess, variance, None)
             else:
                 excess = _filter(axis, "rises", level, excess)
         self._gain = None if share is None else _inverse_or_zero(share)
@@ -71,7 +68,7 @@ class LocalMean:
         slope, shift = (self._weighted(a, self._gain) for a in (slope, shift))
         for axis in self._axes:
             inputs = level, None, slope, shift
-            slope, shift, _ = _walk(axis, lines.line_grad, *inputs, transposed=True)
+            slope, shift, _ = _walk(axis, walks.LINE_GRAD, *inputs, transposed=True)
         return slope, shift
 
     def over_plane(self, a: Field) -> Field:

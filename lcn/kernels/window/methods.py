@@ -6,7 +6,7 @@
 
 from typing import Any, NamedTuple
 
-from lcn.kernels.simd.elementary import maximum
+from lcn.kernels.runtime.jit import inline
 from lcn.kernels.simd.vectors import Vector, reciprocal, sqrt, where
 from lcn.kernels.window.maps import Maps
 from lcn.kernels.window.means import LocalMean
@@ -25,8 +25,13 @@ class Statistics(NamedTuple):
     scale: float  # Of s².
 
 
-def statistics(settings: Local, maps: Maps, window: LocalMean, scale: float) -> Statistics:
+def statistics(
+    settings: Local, maps: Maps, window: LocalMean, scale: float, v_apart: bool
+) -> Statistics:
+    """With ``v_apart``, v does not wait for a variance, which suits a sweep that needs v alone."""
     local = window.moments(with_variance=settings.spread == "variance")
+    if v_apart and settings.spread == "variance":
+        local = window.moments(with_variance=False)._replace(variance=local.variance)
     v = local.excess if settings.centre else maps.uncentred
     if settings.spread is None:
         return Statistics(local.level, v, None, None, scale)
@@ -45,7 +50,8 @@ def forward(settings: Local, maps: Maps, found: Statistics) -> Field:
         return maps.write_shared(s)
     if s is None:
         return maps.write(v)
-    return maps.write(v, lambda a: _divide(a, s, c, settings.threshold, settings.epsilon))
+    floor, epsilon = _floor(settings, c)
+    return maps.write(v, lambda a: _divide(a, s, floor, epsilon))
 
 
 def backward(settings: Local, maps: Maps, window: LocalMean, found: Statistics) -> Field:
@@ -64,12 +70,16 @@ def backward(settings: Local, maps: Maps, window: LocalMean, found: Statistics) 
         )
 
     if settings.output == "deviation":
-        inverse, direct, s_grad, from_c = None, 0.0, _difference(g, 0.0, _LIFT), 0.0
+        inverse, direct, square_grad = None, 0.0, _deviation_grad(g, s, scale)
     else:
-        floors = s, c, settings.threshold, settings.epsilon
-        inverse, direct, s_grad, c_grad = _divide_grad(g, g_times_x, v, *floors)
-        from_c = window.per_valid(plane_mean(c_grad)) if settings.mean_floor else 0.0
-    square_grad = _root_grad(s_grad, from_c, maps.share, s, scale)
+        (floor, epsilon), from_c = _floor(settings, c), 0.0
+        if settings.mean_floor:
+            floored = window.per_valid(plane_mean(_where_floored(g, g_times_x, v, s, floor)))
+            from_c = _c_grad(floored, c, settings.threshold, epsilon)
+        divisor = s, floor, epsilon
+        inverse, direct, square_grad = _divide_grad(
+            g, g_times_x, v, *divisor, from_c, maps.share, scale
+        )
 
     if settings.spread == "variance":
         slope, shift = window.line_grad(level, square_grad, _intercept(square_grad, v, direct))
@@ -80,6 +90,20 @@ def backward(settings: Local, maps: Maps, window: LocalMean, found: Statistics) 
         mean_grad = window.mean_grad(v_grad) if settings.centre else 0.0
         shift, total = _intercept(slope, v, mean_grad), _difference(v_grad, mean_grad, 1 / _LIFT)
     return maps.write_grad(total, inverse, slope, shift, 1 / _LIFT)
+
+
+def _floor(settings: Local, c: Operand) -> tuple[Operand, Operand]:
+    """The least divisor, and what is added to any."""
+    if not settings.mean_floor:
+        return settings.threshold, settings.epsilon
+    floor, epsilon = _mean_floor(c, settings.threshold, settings.epsilon)
+    return floor, epsilon
+
+
+@per_pixel
+def _mean_floor(c: Vector, threshold: Vector, epsilon: Vector) -> tuple[Vector, Vector]:
+    """Epsilon carries a NaN of c, which the maximum with s would lose."""
+    return where(c < threshold, threshold, c), epsilon + (c - c)
 
 
 @per_pixel
@@ -102,15 +126,31 @@ def _root(square: Vector, scale: Vector) -> Vector:
     return sqrt(square * scale)
 
 
-@per_pixel
-def _root_grad(s_grad: Vector, from_c: Vector, share: Vector, s: Vector, scale: Vector) -> Vector:
+@inline
+def _root_grad(s_grad: Vector, s: Vector, scale: Vector) -> Vector:
     """Twice the gradient of s², taken as zero where s is."""
-    return where(s <= 0, 0, (s_grad + from_c * share) * scale * reciprocal(s))
+    return where(s <= 0, 0, s_grad * scale * reciprocal(s))
 
 
 @per_pixel
-def _divide(v: Vector, s: Vector, c: Vector, threshold: Vector, epsilon: Vector) -> Vector:
-    return v * reciprocal(maximum(s, where(c < threshold, threshold, c)) + epsilon)
+def _deviation_grad(g: Vector, s: Vector, scale: Vector) -> Vector:
+    return _root_grad(g * _LIFT, s, scale)
+
+
+@per_pixel
+def _divide(v: Vector, s: Vector, floor: Vector, epsilon: Vector) -> Vector:
+    return v * reciprocal(where(s < floor, floor, s) + epsilon)
+
+
+@per_pixel
+def _where_floored(g: Vector, g_times_x: Vector, v: Vector, s: Vector, floor: Vector) -> Vector:
+    return where(s < floor, g_times_x + g * v, 0)
+
+
+@per_pixel
+def _c_grad(floored: Vector, c: Vector, threshold: Vector, epsilon: Vector) -> Vector:
+    inverse = reciprocal(c + epsilon)
+    return where(c >= threshold, (0 - floored) * inverse * (inverse * _LIFT), 0)
 
 
 @per_pixel
@@ -119,17 +159,17 @@ def _divide_grad(
     g_times_x: Vector,
     v: Vector,
     s: Vector,
-    c: Vector,
-    threshold: Vector,
+    floor: Vector,
     epsilon: Vector,
-) -> tuple[Vector, Vector, Vector, Vector]:
-    """The divisor's inverse, g times that, and the gradients of s and c. All are lifted."""
-    floor = where(c < threshold, threshold, c)
-    inverse = reciprocal(maximum(s, floor) + epsilon)
+    from_c: Vector,
+    share: Vector,
+    scale: Vector,
+) -> tuple[Vector, Vector, Vector]:
+    """The divisor's inverse, g times that, and `_root_grad`. All are lifted."""
+    inverse = reciprocal(where(s < floor, floor, s) + epsilon)
     lifted = inverse * _LIFT
-    divisor_grad = (0 - g_times_x - g * v) * inverse * lifted
-    c_grad = where((s < floor) & (c >= threshold), divisor_grad, 0)
-    return lifted, g * lifted, where(s < floor, 0, divisor_grad), c_grad
+    from_divisor = where(s < floor, 0, (g_times_x + g * v) * inverse * lifted)
+    return lifted, g * lifted, _root_grad(from_c * share - from_divisor, s, scale)
 
 
 @per_pixel

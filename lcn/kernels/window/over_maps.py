@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from lcn.kernels.runtime.jit import inline
+from lcn.kernels.runtime.program import Step
 from lcn.kernels.simd.moves import Box
 from lcn.kernels.simd.vectors import Vector, full, lanes_of, reciprocal, where
 from lcn.kernels.simd.views import View, load_first, number, prefetch, step_of, store_first
 
-Step = Callable[..., None]
 Function = Callable[..., Vector]
 
 AT_ONCE = 8  # Maps. Memory keeps up with so many streams, and the fields are loaded once for all.

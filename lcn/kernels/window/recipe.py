@@ -28,12 +28,8 @@ class Step:
     """``action`` names the method of `Tile` or `Passes` that takes outputs, inputs and options."""
 
     def __init__(self, action: str, *inputs: Operand, results: int = 1, **options: Any) -> None:
-        self.action, self.inputs, self.options, self.number = (
-            action,
-            inputs,
-            options,
-            next(_numbers),
-        )
+        self.action, self.inputs, self.options = action, inputs, options
+        self.number: float = next(_numbers)  # Steps run in this order.
         self.fields = [a for a in inputs if isinstance(a, Field)]
         uniform = action == "plane_mean" or (
             action == "pointwise" and all(field.uniform for field in self.fields)

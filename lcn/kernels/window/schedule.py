@@ -1,8 +1,4 @@
-"""Turns a recipe into programs: sweeps over the tiles, with scratch for the fields that are alive.
-
-A plane in one piece needs one sweep. A plane in several is swept once more for each mean over it
-that later steps wait for, so that the scratch stays the size of a tile.
-"""
+"""Turns a recipe into programs, one for each sweep, with scratch for the fields that are alive."""
 
 import math
 from collections.abc import Callable
@@ -10,145 +6,162 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lcn.kernels.runtime.program import Array, Program
+from lcn.kernels.runtime.program import Array, Program, Reserve
 from lcn.kernels.simd.pointwise import Rows
-from lcn.kernels.window import tiling
-from lcn.kernels.window.lines import fill_holes
-from lcn.kernels.window.passes import Passes
-from lcn.kernels.window.recipe import Field, Step, needed_by
-from lcn.kernels.window.tile import Problem, Source, Tile
+from lcn.kernels.window import sweeps, tiling
+from lcn.kernels.window.passes import Access, Passes
+from lcn.kernels.window.recipe import Field, Step
+from lcn.kernels.window.tile import Part, Problem, Source, Tile
 
 _IN_PLACE = ("pointwise", "filter", "walk")  # The actions whose outputs may replace their inputs.
 
-
-class Sweep(NamedTuple):
-    program: Program
-    pieces: int  # Of a plane.
-    means: list[int]  # The rows of the table of means that it yields.
+_kept_fields = Reserve()
 
 
 class Plan(NamedTuple):
-    sweeps: list[Sweep]
-    means: tuple[int, int]  # The table's shape.
+    """Planes in several sweeps go through all of those a wave at a time."""
+
+    programs: list[Program]
+    yields: list[list[int]]  # For each, the rows of the table of means.
+    groups: int
+    wave: int  # Groups.
+    kept_bytes: int
 
     def run(self, *arrays: Array) -> None:
         """The arrays are those that ``sources`` announced, and the first is the output."""
-        if len(self.sweeps) == 1:
-            return self.sweeps[0].program.run(*arrays)
-        means = np.empty(self.means, arrays[0].dtype)
-        for program, pieces, yielded in self.sweeps:
-            sums = np.empty((len(yielded), self.means[1], pieces), means.dtype)
-            program.run(*arrays, means, sums)
-            means[yielded] = sums.sum(axis=2, dtype=np.float64)
+        if len(self.programs) == 1:
+            return self.programs[0].run(*arrays)
+        means = np.empty((sum(map(len, self.yields)), self.groups), arrays[0].dtype)
+        kept = _kept_fields.take(self.kept_bytes)[0]
+        for first in range(0, self.groups, self.wave):
+            count = min(self.wave, self.groups - first)
+            for program, rows in zip(self.programs, self.yields, strict=True):
+                pieces = program.items // self.groups
+                sums = np.empty((self.wave, len(rows), pieces), means.dtype)
+                units = range(first * pieces, (first + count) * pieces)
+                program.run(*arrays, means, sums, kept, units=units)
+                if rows:
+                    means[rows, first : first + count] = sums[:count].sum(2, dtype=np.float64).T
 
 
-def _halos(steps: list[Step], problem: Problem) -> tuple[int, ...]:
-    """How far from a cut edge some step's results are wrong, along each axis."""
-    radii: dict[Field, Any] = {}
+def _left_in_arrays(tile: Tile, steps: list[Step]) -> dict[Field, Step]:
+    """The fields that a pointwise step reads or writes in their array, and the moves so spared."""
+    if tile.layout.in_lanes or tile.cut.shape[0] > 1:
+        return {}
+    users: dict[Field, list[Step]] = {}
     for step in steps:
-        wrong = np.max([(0, 0, 0), *(radii.get(a, (0, 0, 0)) for a in step.fields)], axis=0)
-        axis = step.options.get("axis")
-        if axis is not None and step.options.get("step") is not fill_holes:
-            # A transposed band draws on rows that took the cut for a border.
-            wrong[axis] = max(wrong[axis], step.options["transposed"]) + 1
-        radii |= dict.fromkeys(step.outputs, wrong)
-    furthest = np.max(list(radii.values()), axis=0)
-    return tuple(int(n) * (len(taps) // 2) for n, taps in zip(furthest, problem.taps, strict=True))
+        for field in step.fields:
+            users.setdefault(field, []).append(step)
+    found = {}
+    for step in steps:
+        field = step.outputs[0]
+        actions = [user.action for user in users.get(field, [])]
+        if step.action == "read" and set(actions) == {"pointwise"}:
+            if tile.arrays[step.options["name"]].place.kind.step == 1:
+                found[field] = step
+        elif step.action == "pointwise" and len(step.outputs) == 1 and actions == ["write"]:
+            found[field] = users[field][0]
+    return found
 
 
-def _emit(tile: Tile, steps: list[Step]) -> None:
-    last_use = {field: step for step in steps for field in step.fields}
-    passes = Passes(tile, sum("axis" in step.options for step in steps))
+def _parts(tile: Tile, sweep: sweeps.Sweep, in_arrays: dict[Field, Step]) -> dict[Step, Part]:
+    """Where each step runs. What leaves a piece is its core alone."""
+    margins = sweep.margins[tile.outer_axis]
+    around = {radii: tile.around(radii) for radii in set(margins.values())}
+
+    def leaves(step: Step) -> bool:
+        if step.action == "pointwise":
+            return not in_arrays.keys().isdisjoint(step.outputs)
+        return step.action in ("write", "plane_mean") or "out" in step.options.get("arrays", ())
+
+    return {step: tile.core if leaves(step) else around[margins[step]] for step in sweep.steps}
+
+
+def _passes(tile: Tile, parts: dict[Step, Part]) -> Passes:
+    """An array that is needed before the first pass is prefetched by the tile before."""
+    first_uses: dict[str, Access] = {}
+    count = 0
+    for step, part in parts.items():
+        count += "axis" in step.options
+        for name in step.options.get("arrays") or [step.options.get("name")]:
+            if name in tile.arrays:
+                first_uses.setdefault(name, (name, part, count == 0))
+    return Passes(tile, count, sorted(first_uses.values(), key=lambda access: access[2]))
+
+
+def _emit(tile: Tile, sweep: sweeps.Sweep) -> None:
+    in_arrays = _left_in_arrays(tile, sweep.steps)
+    parts = _parts(tile, sweep, in_arrays)
+    passes, last_use = _passes(tile, parts), {a: step for step in parts for a in step.fields}
     held: dict[Field, Rows] = {}
     free: dict[bool, list[Rows]] = {False: [], True: []}
 
-    def allocate(field: Field) -> Rows:
-        t = tile.layout
-        size, pitch = (t.pitch, 0) if field.uniform else (t.size, t.pitch)
-        spare = free[field.uniform]
-        held[field] = spare.pop() if spare else Rows(tile.buffer(field, size), pitch)
-        return held[field]
+    def operand(field: Field, part: Part) -> Rows | Source:
+        if field in in_arrays:
+            return tile.arrays[in_arrays[field].options["name"]]
+        if field not in held:
+            t, spare = tile.layout, free[field.uniform]
+            size, pitch = (t.pitch, 0) if field.uniform else (t.size, t.pitch)
+            held[field] = spare.pop() if spare else Rows(tile.buffer(field, size), pitch)
+        return tile.within(held[field], part)
 
     def release(fields: list[Field], step: Step) -> None:
         for field in fields:
             if field in held and last_use.get(field, step) is step:
                 free[field.uniform].append(held.pop(field))
 
-    for step in steps:
-        inputs = [held[a] if isinstance(a, Field) else a for a in step.inputs]
+    for step, part in parts.items():
+        if step in in_arrays.values():
+            continue
+        inputs = [operand(a, part) if isinstance(a, Field) else a for a in step.inputs]
         if step.action in _IN_PLACE:
             release(step.fields, step)
         # The steps over maps keep running sums in all their outputs.
         wanted = step.action == "over_maps" and "out" not in step.options["arrays"]
-        outputs = [allocate(a) if wanted or a in last_use else None for a in step.outputs]
-        getattr(passes if "axis" in step.options else tile, step.action)(
-            outputs, inputs, **step.options
-        )
+        outputs = [operand(a, part) if wanted or a in last_use else None for a in step.outputs]
+        action = getattr(passes if "axis" in step.options else tile, step.action)
+        action(part, outputs, inputs, **step.options)
         release(step.fields + step.outputs, step)
-
-
-def _stand_in(action: str, field: Field, **options: Any) -> Step:
-    """A step that brings back a field of an earlier sweep."""
-    step = Step(action, **options)
-    step.outputs, step.number = [field], field.step.number
-    return step
-
-
-def _sweeps(last: Step, reused: Field | None) -> list[tuple[list[Step], list[int]]]:
-    """The steps of each sweep over a plane in pieces, and which means it finds."""
-    waits: dict[Step, int] = {}
-    for step in needed_by([last]):
-        earlier = (waits[a.step] + (a.step.action == "plane_mean") for a in step.fields)
-        waits[step] = max(earlier, default=0)
-    means = [step for step in waits if step.action == "plane_mean"]
-    found = []
-    for sweep in range(waits[last] + 1):
-        yielded = [i for i, step in enumerate(means) if waits[step] == sweep]
-        roots = [Step("plane_mean", *means[i].inputs, index=n) for n, i in enumerate(yielded)]
-        known = {
-            step.outputs[0]: _stand_in("recall", step.outputs[0], index=i)
-            for i, step in enumerate(means)
-        }
-        # The first sweep leaves a field in the output, which spares the second the way to it.
-        if reused and sweep == 0 and yielded:
-            roots.append(Step("write", reused))
-        if reused and sweep == 1:
-            known[reused] = _stand_in("read", reused, name="out")
-        steps = needed_by(roots or [last], known)
-        steps += {known[field] for step in steps for field in step.fields if field in known}
-        found.append((sorted(steps, key=lambda step: step.number), yielded))
-    return found
 
 
 def plan(
     last: Step,
-    reused: Field | None,
+    s: Field | None,
     problem: Problem,
     dtype: np.dtype[Any],
     sources: Callable[[Program], dict[str, Source]],
     in_lanes: bool | None = None,
 ) -> Plan:
-    """``reused`` is a field that the second sweep, if there is one, needs only pixel by pixel."""
-    steps, area = needed_by([last]), math.prod(problem.plane)
-    means = sum(step.action == "plane_mean" for step in steps)
-    whole = area * dtype.itemsize <= (tiling.WHOLE_BYTES_WITH_MEAN if means else tiling.WHOLE_BYTES)
-    whole = whole and problem.plane[2] <= tiling.WIDEST_WHOLE
-    size, uncut = tiling.PIECE_BYTES / dtype.itemsize, tiling.uncut(problem.plane)
-    whole = whole or len(tiling.pieces(problem.plane, _halos(steps, problem), size).origins) == 1
-    sweeps, found = [(steps, [])] if whole else _sweeps(last, reused), []
-    for steps, yielded in sweeps:
-        cut = uncut if whole else tiling.pieces(problem.plane, _halos(steps, problem), size)
-        planes = problem.groups * len(cut.origins)
-        layout = tiling.layout(cut.shape, planes, problem.maps, dtype, in_lanes if whole else False)
-        axes = [step.options["axis"] for step in steps if "axis" in step.options]
+    def halos(sweep: sweeps.Sweep) -> tuple[int, ...]:
+        return tuple(n * (len(a) // 2) for n, a in zip(sweep.halos, problem.taps, strict=True))
+
+    single, area = sweeps.single(last), math.prod(problem.plane)
+    whole = in_lanes or tiling.stays_whole(problem.plane, halos(single), dtype)
+    keeps = tiling.keeps_fields(problem.plane, dtype)
+    found, kept = ([single], []) if whole else sweeps.split(last, s, keeps)
+    wave = min(problem.groups, max(1, tiling.WAVE_BYTES // (area * dtype.itemsize)))
+    in_wave, programs = np.arange(problem.groups) % wave, []
+    for sweep in found:
+        if whole:
+            cut = tiling.uncut(problem.plane)
+            layout = tiling.layout(cut.shape, problem.groups, problem.maps, dtype, in_lanes)
+        else:
+            cut = tiling.pieces(problem.plane, halos(sweep), dtype)
+            layout = tiling.of_piece(cut.shape, dtype)
+        axes = [step.options["axis"] for step in sweep.steps if "axis" in step.options]
         taps = sum(min(len(problem.taps[axis]), cut.shape[axis]) for axis in axes)
         cost = problem.groups * area * (problem.maps + taps / 16)
-        program = Program(dtype, -(-planes // layout.planes), int(cost), flush=True)
-        tile = Tile(program, problem, cut, layout)
-        tile.arrays = sources(program)
-        if len(sweeps) > 1:
-            for name, count in ("means", means * problem.groups), ("sums", len(yielded) * planes):
-                tile.arrays[name] = Source(program.argument(count), np.zeros(1, int), 0)
-        _emit(tile, steps)
-        found.append(Sweep(program, len(cut.origins), yielded))
-    return Plan(found, (means, problem.groups))
+        items = -(-problem.groups // layout.planes) * len(cut.origins)
+        programs.append(program := Program(dtype, items, int(cost), flush=True))
+        tile = Tile(program, problem, cut, layout, sources(program))
+        if len(found) > 1:
+            means = program.argument(sum(len(a.means) for a in found) * problem.groups)
+            sums = program.argument(wave * (each := len(sweep.means) * len(cut.origins)))
+            fields = program.argument(len(kept) * wave * area)
+            tile.arrays["means"] = Source(means, np.arange(problem.groups), 0)
+            tile.arrays["sums"] = Source(sums, in_wave * each, 0)
+            for number, name in enumerate(kept):
+                tile.arrays[name] = Source(fields, (number * wave + in_wave) * area, 0)
+        _emit(tile, sweep)
+    kept_bytes = len(kept) * wave * area * dtype.itemsize
+    return Plan(programs, [sweep.means for sweep in found], problem.groups, wave, kept_bytes)

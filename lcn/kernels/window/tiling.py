@@ -1,11 +1,12 @@
 """Cuts a batch into tiles that fit the cache, and lays their fields out.
 
 Small planes go in the lanes: a field is rows of pixels that each hold one value of every plane.
-Large or few ones keep their rows in the lanes, a few planes side by side, and are transposed for
-the passes along a row. The largest are cut into overlapping pieces, which count as planes of their
-own. Every pixel sees the same operations either way, so a result does not depend on the batch.
+Large or few ones keep their rows in the lanes, a few planes side by side. Every pixel sees the same
+operations either way, so a result does not depend on the batch. The largest planes are cut into
+overlapping pieces, one to a tile.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -19,11 +20,10 @@ Shape = tuple[int, ...]
 
 # The sizes of a field.
 WHOLE_BYTES = 256 << 10
-WHOLE_BYTES_WITH_MEAN = 1280 << 10  # A plane in pieces is swept again, so larger ones stay whole.
-PIECE_BYTES = 192 << 10
-WIDEST_WHOLE = 4096  # Pixels. A transposed strip of longer rows would leave the cache.
-_LONGEST_ROW = 1024  # Of a piece.
+PIECE_BYTES = 208 << 10
 IN_LANES_BYTES = 512 << 10
+WAVE_BYTES = 8 << 20  # Of the planes that go through all sweeps together, if each is smaller.
+_LONGEST_ROW = 1024  # Pixels of a piece.
 
 
 class Pieces(NamedTuple):
@@ -39,28 +39,44 @@ def uncut(plane: Shape) -> Pieces:
     return Pieces(plane, np.zeros((1, 3), int), np.zeros((1, 3), int), np.array([plane]))
 
 
-def pieces(plane: Shape, halos: Shape, values: float) -> Pieces:
-    """Of about so many values, and all of one shape."""
-    lengths = list(plane)
-    for left, axis in zip(
-        (3, 2, 1), np.argsort(np.multiply(plane, (1, 1, 2)), kind="stable"), strict=True
-    ):
+def _counts(plane: Shape, halos: Shape, dtype: np.dtype[Any]) -> list[int]:
+    """How many pieces there are along each axis."""
+    counts, values = [1, 1, 1], PIECE_BYTES / dtype.itemsize
+    narrow_first = sorted(range(3), key=lambda axis: plane[axis] * (1, 1, 2)[axis])
+    for left, axis in zip((3, 2, 1), narrow_first, strict=True):
+        size, halo = plane[axis], halos[axis]
         # Memory streams along rows, so a piece is no taller than its halo makes worthwhile.
-        most = _LONGEST_ROW if axis == 2 else max(12 * halos[axis], 32) if left > 1 else values
-        side = max(min(values ** (1 / left), most), 6 * halos[axis], 1)
-        if plane[axis] > 1.25 * side:
-            count = math.ceil((plane[axis] - 2 * halos[axis]) / (side - 2 * halos[axis]))
-            least = -(-(plane[axis] - 2 * halos[axis]) // count) + 2 * halos[axis]
-            lengths[axis] = min(plane[axis], round_up(least, 16 if least > 64 else 1))
-        values /= lengths[axis]
-    cuts = []
-    for size, length, halo in zip(plane, lengths, halos, strict=True):
-        starts = np.append(np.arange(0, size - length, max(length - 2 * halo, 1)), size - length)
-        edges = np.r_[0, starts[:-1] + length - halo, size]
-        cuts.append(np.stack([starts, edges[:-1] - starts, np.diff(edges)]))
-    grid = np.indices([cut.shape[1] for cut in cuts]).reshape(3, -1)
-    found = np.stack([cut[:, index] for cut, index in zip(cuts, grid, strict=True)], axis=2)
-    return Pieces(tuple(lengths), *found)
+        most = _LONGEST_ROW if axis == 2 else max(10 * halo, 32) if left > 1 else values
+        side = max(min(values ** (1 / left), most), (16 if axis == 2 else 6) * halo, 1)
+        if size > 1.25 * side:
+            # An even number keeps two threads equally busy.
+            counts[axis] = round_up(math.ceil(size / (side - 2 * halo)), 1 if axis == 2 else 2)
+        length = min(size, size // counts[axis] + 2 * halo)
+        values /= round_up(length, BLOCK * lanes_for(dtype) if axis == 2 else 1)
+    return counts
+
+
+def stays_whole(plane: Shape, halos: Shape, dtype: np.dtype[Any]) -> bool:
+    small = math.prod(plane) * dtype.itemsize <= WHOLE_BYTES
+    return small or max(_counts(plane, halos, dtype)) == 1
+
+
+def keeps_fields(plane: Shape, dtype: np.dtype[Any]) -> bool:
+    """Whether the sweeps over a plane keep fields for each other, or compute them again."""
+    return math.prod(plane) * dtype.itemsize <= WAVE_BYTES
+
+
+def pieces(plane: Shape, halos: Shape, dtype: np.dtype[Any]) -> Pieces:
+    """All have one shape, and so have their cores, but for the last along each axis."""
+    lengths, cuts = [], []
+    for size, halo, count in zip(plane, halos, _counts(plane, halos, dtype), strict=True):
+        core = -(-size // count)
+        lengths.append(length := min(size, core + 2 * halo))
+        origins = {
+            start: min(max(start - halo, 0), size - length) for start in range(0, size, core)
+        }
+        cuts.append([(at, start - at, min(size - start, core)) for start, at in origins.items()])
+    return Pieces(tuple(lengths), *np.array(list(itertools.product(*cuts))).transpose(2, 0, 1))
 
 
 class Layout(NamedTuple):
@@ -76,7 +92,8 @@ class Layout(NamedTuple):
 
     @property
     def size(self) -> int:
-        return int(round_up(self.rows, BLOCK) * self.pitch)
+        """A block of lines may reach past the last row."""
+        return (self.rows + BLOCK - 1) * self.pitch
 
 
 def _layout(shape: Shape, lanes: int, in_lanes: bool, stack: int) -> Layout:
@@ -90,6 +107,10 @@ def _layout(shape: Shape, lanes: int, in_lanes: bool, stack: int) -> Layout:
     )
 
 
+def of_piece(shape: Shape, dtype: np.dtype[Any]) -> Layout:
+    return _layout(shape, lanes_for(dtype), False, 1)
+
+
 def _cycles(t: Layout, shape: Shape, planes: int, maps: int, lanes: int) -> float:
     """A rough estimate for a forward pass."""
     down = t.rows * round_up(t.columns, BLOCK * lanes) / lanes
@@ -97,8 +118,7 @@ def _cycles(t: Layout, shape: Shape, planes: int, maps: int, lanes: int) -> floa
         rows = t.rows if t.planes % (BLOCK * lanes) == 0 else round_up(t.rows, BLOCK)
         tile = 30 * down + 11 * rows * t.columns / lanes
     else:
-        turned = round_up(t.rows * t.planes, BLOCK * lanes) * shape[2] / lanes
-        tile = 27 * down + 27 * turned + t.planes * (200 + 10 * t.rows)
+        tile = 42 * down + t.planes * (200 + 30 * t.rows)
     # Fields slow down as they outgrow the cache, and so do maps that are read a second time.
     tile *= 1 + down * REGISTER_BYTES / (1 << 20)
     read = t.planes * maps * math.prod(shape) / lanes
