@@ -41,6 +41,19 @@ def pool(shape: tuple[int, ...], mode: Any, size: int, stride: int) -> Layer:
     )
 
 
+def gdn(shape: tuple[int, ...]) -> Layer:
+    def in_pytorch(F: Any, x: Any, beta: Any, gamma: Any) -> Any:
+        return x * F.conv2d(x * x, gamma.abs()[..., None, None], beta.abs() + 1e-6).rsqrt()
+
+    maps = shape[1]
+    return Layer(
+        shape,
+        [(maps,), (maps, maps)],
+        lambda x, beta, gamma: lcn.GDNLayer(x, maps, beta=beta, gamma=gamma),
+        in_pytorch,
+    )
+
+
 LAYERS = {
     "conv, 64 of 1×1": conv((16, 256, 14, 14), 64, 1),
     "conv, 1 of 3×3, padded": conv((8, 1, 200, 200), 1, 3, padding=1),
@@ -61,6 +74,11 @@ LAYERS = {
         lambda x, W, gain: lcn.FilterBankLayer(x, (40, 3, 7, 7), W=W, gain=gain),
         lambda F, x, W, gain: gain[:, None, None] * F.conv2d(x, W).tanh(),
     ),
+    "GDN, 20 maps": gdn((64, 20, 24, 24)),
+    "GDN, 64 maps": gdn((100, 64, 7, 7)),
+    "GDN, 128 maps": gdn((8, 128, 64, 64)),
+    "GDN, 192 maps": gdn((1, 192, 100, 150)),
+    "GDN, 320 maps": gdn((8, 320, 16, 16)),
     "dense, 300 units": Layer(
         (100, 2880),
         [(2880, 300), (300,)],

@@ -25,7 +25,7 @@ def main() -> None:
         "--pretrain", action="store_true", help="first learn each stage's filters without labels"
     )
     parser.add_argument("--sparsity", type=float, default=1.0, help="of the pre-training")
-    parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--epochs", type=int, default=12)
     parser.add_argument("--learning-rate", type=float, default=2e-3)
     parser.add_argument("--dropout", type=float, default=0.3)
     parser.add_argument("--seed", type=int, default=0)
@@ -48,7 +48,10 @@ def main() -> None:
     library = load_backend(args.backend, args.device)
 
     norm = None if args.no_norm else "jarrett"
-    stages = [Stage(32, 5, norm=norm), Stage(64, 5, connections=16, norm=norm)]
+    stages = [
+        Stage(32, 5, norm=norm, pool_size=4, pool_stride=2),
+        Stage(64, 5, connections=16, norm=norm, pool_size=3, pool_stride=2),
+    ]
     network = Network(images.shape[1:], stages, int(labels.max()) + 1, hidden=[200], seed=args.seed)
     start = time.perf_counter()
     if args.pretrain:

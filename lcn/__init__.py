@@ -18,6 +18,7 @@ from lcn.kernels.runtime.threads import get_num_threads, set_num_threads
 from lcn.layers.conv import ConvLayer
 from lcn.layers.dense import DenseLayer, SoftmaxLayer
 from lcn.layers.filter_bank import FilterBankLayer, RectifyLayer
+from lcn.layers.gdn import GDNLayer
 from lcn.layers.norm import NormLayer
 from lcn.layers.pool import PoolLayer
 from lcn.windows import gaussian_filter
@@ -29,6 +30,7 @@ __all__ = [
     "ConvLayer",
     "DenseLayer",
     "FilterBankLayer",
+    "GDNLayer",
     "NormLayer",
     "PoolLayer",
     "RectifyLayer",

@@ -250,3 +250,11 @@ class _Axis:
             return self.mean_of(lambda d: d**2, level) - self.detail(level) ** 2
         squares = self.mean_of(lambda d, e: (d - e) ** 2, level, excess)
         return self.mean(variance) + (squares - (self.detail(level) - self.detail(excess)) ** 2)
+
+
+def gdn_gain(
+    xp: Any, convolve: Callable[..., Tensor], inverse: bool, x: Tensor, weights: Tensor
+) -> Tensor:
+    """``weights`` is c, with b as a last column. ``convolve`` takes maps, filters and biases."""
+    root = xp.sqrt(convolve(x * x, weights[:, :-1, None, None], weights[:, -1]))
+    return root if inverse else 1 / root

@@ -151,3 +151,17 @@ def slope(method, x, weights, direction, **options):
     step = 1e-6 * direction
     ahead, behind = (normalize(method, x + sign * step, **options) for sign in (1, -1))
     return (weights * (ahead - behind)).sum() / 2e-6
+
+
+def gdn(x, b, c, inverse):
+    sums = np.einsum("ij,njrc->nirc", c, np.asarray(x, float) ** 2) + b[:, None, None]
+    return x * sums ** (0.5 if inverse else -0.5)
+
+
+def gdn_results(x, b, c, inverse, g):
+    """The output, and the gradients of x, b and c."""
+    power, y = 0.5 if inverse else -0.5, gdn(x, b, c, inverse)
+    sums = np.einsum("ij,njrc->nirc", c, x**2) + b[:, None, None]
+    to_sums = g * y * power / sums
+    to_x = g * sums**power + 2 * x * np.einsum("ij,nirc->njrc", c, to_sums)
+    return y, to_x, to_sums.sum(axis=(0, 2, 3)), np.einsum("nirc,njrc->ij", to_sums, x**2)

@@ -163,6 +163,19 @@ def test_filter_bank_and_fused_pooling(on_device, rng):
     assert_stays_on_device(on_device, function, batch)
 
 
+@pytest.mark.device
+def test_gdn(on_device, rng):
+    x, g, b, c = variable(on_device), variable(on_device), rng.random(3), rng.random((3, 3))
+    layer = lcn.GDNLayer(x, 3, beta=b, gamma=c)
+    gradients = on_device.grad(None, [x, *layer.params], known_grads={layer.output: g})
+    function = on_device.function([x, g], [layer.output, *gradients])
+    inputs = rng.standard_normal((2, 2, 3, 5, 6), "float32")
+    expected = reference.gdn_results(inputs[0], b + 1e-6, c, False, inputs[1])
+    for result, wanted in zip(function(*inputs), expected, strict=True):
+        assert_allclose(result, wanted, atol=1e-4)
+    assert_stays_on_device(on_device, function, *inputs)
+
+
 def test_load_backend_names_the_library_and_the_device(library):
     assert lcn.load_backend(library.__name__) is library
     assert lcn.describe_backend(library) == f"{library.__name__} {library.__version__} on the CPU"

@@ -7,6 +7,7 @@ float type unless it converts them itself. Pickles name the nodes as attributes 
 from lcn.backends.nodes.base import Node, Shape
 from lcn.backends.nodes.chains import Chained, ChainGradient, FilterBank
 from lcn.backends.nodes.gains import GainGradient, Squash, SquashGradient
+from lcn.backends.nodes.gdn import GDN, GDNGain, GDNGradient, GDNWeightGradient
 from lcn.backends.nodes.layers import (
     BiasGradient,
     Convolve,
@@ -21,12 +22,16 @@ from lcn.backends.nodes.layers import (
 from lcn.backends.nodes.normalization import Normalize, NormalizeGradient
 
 __all__ = [
+    "GDN",
     "BiasGradient",
     "ChainGradient",
     "Chained",
     "Convolve",
     "FilterBank",
     "FilterGradient",
+    "GDNGain",
+    "GDNGradient",
+    "GDNWeightGradient",
     "GainGradient",
     "InputGradient",
     "Node",

@@ -32,7 +32,9 @@ class Node:
         raise NotImplementedError
 
     def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        raise NotImplementedError
+        """Unless a node has kernels for them, those of `plain`."""
+        copies = [a.copy() for a in inputs]  # One may be computed from another.
+        return list(backend.pull_back(self.plain(backend, *copies), copies, g))
 
     def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
         """The same result from the library's own operations."""

@@ -32,10 +32,6 @@ class _Gradient(Node):
         *operands, g = (a.copy() for a in inputs)  # One may be computed from another.
         return backend.pull_back(Squash(None).plain(backend, *operands), operands[self.like], g)
 
-    def gradients(self, backend: "GraphBackend", g: Tensor, *inputs: Tensor) -> list[Tensor]:
-        copies = [a.copy() for a in inputs]
-        return list(backend.pull_back(self.plain(backend, *copies), copies, g))
-
 
 class SquashGradient(_Gradient):
     like = 0

@@ -1,4 +1,4 @@
-"""The nodes of `layers` in ``jax.lax``, for PyTensor's JAX mode."""
+"""The layers' nodes in ``jax.lax``, for PyTensor's JAX mode."""
 
 import functools
 import math
@@ -10,8 +10,8 @@ import numpy as np
 from jax import lax
 
 from lcn.backends import nodes
-from lcn.formulas import Tensor
-from lcn.kernels import convolution, pooling
+from lcn.formulas import Tensor, gdn_gain
+from lcn.kernels import convolution, gdn, pooling
 from lcn.settings import Convolution, Pooling
 
 
@@ -61,6 +61,21 @@ def squash(settings: None, x: Tensor, gain: Tensor) -> Tensor:
     return jnp.tanh(x) * gain[:, None, None]
 
 
+def gdn_factor(inverse: bool, x: Tensor, weights: Tensor) -> Tensor:
+    gdn.check_maps(x, weights)
+    mix = functools.partial(convolve, Convolution((1, 1), (0, 0)))
+    return gdn_gain(jnp, mix, inverse, x, weights)
+
+
+def divide(inverse: bool, x: Tensor, weights: Tensor) -> Tensor:
+    return x * gdn_factor(inverse, x, weights)
+
+
+def divide_gradient(number: int, inverse: bool, *inputs: Tensor) -> Tensor:
+    x, weights, _, g = inputs
+    return jax.vjp(functools.partial(divide, inverse), x, weights)[1](g)[number]
+
+
 LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.Convolve: convolve,
     nodes.InputGradient: input_gradient,
@@ -72,5 +87,9 @@ LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.Squash: squash,
     nodes.SquashGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, a, gain), x, g),
     nodes.GainGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, x, a), gain, g),
+    nodes.GDN: divide,
+    nodes.GDNGain: gdn_factor,
+    nodes.GDNGradient: functools.partial(divide_gradient, 0),
+    nodes.GDNWeightGradient: functools.partial(divide_gradient, 1),
     nodes.Tanh: lambda settings, x: jnp.tanh(x),
 }
