@@ -49,6 +49,25 @@ def growth(name: str, small: tuple[int, ...], large: tuple[int, ...]) -> None:
     print(f"100 MB to 1 GB, {name}: time grows {time:.2f} and memory {memory:.2f} times a copy's")
 
 
+def mixed_sizes(least: int, most: int) -> None:
+    """A folder in which no two images have the same shape, and then the same folder again."""
+    rng = np.random.default_rng(0)
+    images = [
+        rng.random(shape, "float32")
+        for shape in set(map(tuple, rng.integers(least, most, (300, 2))))
+    ]
+    lcn.local_contrast_norm(np.ones((most, most), "float32"))
+    first, again = (
+        best_seconds(lambda: [lcn.local_contrast_norm(x)[0, 0] for x in images], 0, calls=1)
+        * 1e3
+        / len(images)
+        for _ in range(2)
+    )
+    print(
+        f"sides of {least} to {most}: {first:.2f} ms for a new shape, {again:.2f} for a known one"
+    )
+
+
 def beyond_32_bits() -> None:
     """The ends of one huge input must equal the results on those ends alone. It needs 18 GB."""
     for shape in (720_000, 3, 32, 32), (1, 1, 47_000, 47_000):
@@ -86,6 +105,8 @@ def main() -> None:
     image = np.random.default_rng(0).random((32, 32), "float32")
     lcn.local_contrast_norm(image)
     print(f"32×32 image: {best_seconds(lambda: lcn.local_contrast_norm(image)) * 1e6:.0f} µs")
+    mixed_sizes(150, 250)
+    mixed_sizes(300, 600)
     growth("more samples", (166, 3, 224, 224), (1660, 3, 224, 224))
     growth("one larger plane", (5000, 5000), (15811, 15811))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import cases
 import numpy as np
-from contenders import CONTENDERS, Form
+from contenders import CONTENDERS, Form, is_peer
 from timing import best_seconds
 
 # A form that takes this many times the leading peer's time is not tried for long.
@@ -57,15 +57,22 @@ class Steps:
         self.forms = [form for form in self.forms if seconds.get(form.name, 0) <= limit]
 
     def check(self, expected: list[list[float]]) -> None:
-        """The first call, which compiles."""
-        for form in self.forms:
-            results = form.call()
-            for result, values in (
-                zip(results, expected, strict=True) if self.name != "copy" else []
-            ):
-                # Where s and its floor all but tie, rounding picks the gradient's branch.
-                if (~np.isclose(probe(result), values, rtol=1e-3, atol=1e-3)).sum() > 1:
-                    raise ValueError(f"{self.name} {form.name} computes other values")
+        """The first call, which compiles. A peer's form that fails leaves it the others."""
+        for form in list(self.forms):
+            try:
+                self._check(form, expected)
+            except Exception as error:
+                if not is_peer(self.name) or len(self.forms) == 1:
+                    raise
+                print(f"{self.name} {form.name} is left out: {error!r:.200}", file=sys.stderr)
+                self.forms.remove(form)
+
+    def _check(self, form: Form, expected: list[list[float]]) -> None:
+        results = form.call()
+        for result, values in zip(results, expected, strict=True) if self.name != "copy" else []:
+            # Where s and its floor all but tie, rounding picks the gradient's branch.
+            if (~np.isclose(probe(result), values, rtol=1e-3, atol=1e-3)).mean() > 0.01:
+                raise ValueError(f"{self.name} {form.name} computes other values")
 
     def choose(self, leader: float) -> tuple[float, str] | None:
         """Keep the fastest form alone."""

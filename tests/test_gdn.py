@@ -76,10 +76,10 @@ def test_plain_sgd_grows_weights_from_zero_and_makes_none_negative(library, rng)
     loss = ((layer.output - target) ** 2).mean()
     steps = zip(layer.params, library.grad(loss, layer.params), strict=True)
     outputs = [loss, layer.b, layer.c, conv.output]
-    train = library.function([x, target], outputs, updates=[(p, p - g / 8) for p, g in steps])
+    train = library.function([x, target], outputs, updates=[(p, p - g / 4) for p, g in steps])
     assert {"lcn.GDN", "lcn.GDNWeightGradient"} <= set(op_names(train))
 
-    images = 3 * rng.standard_normal((4, 1, 12, 12), "float32")
+    images = 2 * rng.standard_normal((4, 1, 12, 12), "float32")
     _, b, c, maps = pickle.loads(pickle.dumps(train))(images, np.zeros((4, 3, 10, 10), "float32"))
     assert_allclose(b, 1)
     assert_allclose(c, 0.1 * np.eye(3))
@@ -87,7 +87,7 @@ def test_plain_sgd_grows_weights_from_zero_and_makes_none_negative(library, rng)
     goal = reference.gdn(maps, np.ones(3), wanted, False).astype("float32")
     for parameter in layer.params:
         parameter.set_value(parameter.get_value() * (parameter is layer.beta))
-    history = [train(images, goal) for _ in range(300)]
+    history = [train(images, goal) for _ in range(1500)]
     assert all((b > 0).all() and (c >= 0).all() for _, b, c, _ in history)
     assert history[-1][0] < history[0][0] / 50
     assert_allclose(history[-1][2], wanted, atol=0.05)

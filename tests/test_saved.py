@@ -1,4 +1,4 @@
-"""What lcn 0.1.0 pickled or saved opens with the same results. See `data/make_samples.py`."""
+"""What earlier releases saved opens with the same results. See `data/make_samples.py`."""
 
 import gzip
 import pickle
@@ -27,8 +27,9 @@ def assert_same(found, expected, label=""):
     assert_allclose(found, expected, atol=1e-4 * abs(expected).max(), err_msg=str(label))
 
 
-def test_layers_and_compiled_functions(library, quick_mode):
-    name = f"{library.__name__}-{library.__version__}"
+@pytest.mark.parametrize("edition", ["", "-2"])
+def test_layers_and_compiled_functions(library, quick_mode, edition):
+    name = f"{library.__name__}-{library.__version__}{edition}"
     if not (DATA / f"{name}.pkl.gz").exists():
         pytest.skip(f"no sample of {name}, and its pickles are tied to its version")
     old = sample(name)
@@ -40,7 +41,7 @@ def test_layers_and_compiled_functions(library, quick_mode):
 
 
 def test_transformers():
-    for transformer, x, expected in sample("transformers"):
+    for transformer, x, expected in sample("transformers") + sample("transformers-2"):
         assert_same(transformer.transform(x), expected, transformer)
         assert_same(pickle.loads(pickle.dumps(transformer)).transform(x), expected, transformer)
         if isinstance(transformer, Normalizer):

@@ -166,6 +166,23 @@ def test_export(x, strict):
         torch.func.jvp(loaded, (x,), (x,))
 
 
+@pytest.mark.parametrize(
+    ("text", "method", "options"),
+    [
+        (
+            '{"Local": [{"Window": [[3, 5], [1.591, 1.591], []]}, "reflect", true, true, "power", '
+            '0.0001, true, false, 0.5, "normalized"]}',
+            "jarrett",
+            dict(kernel_shape=(3, 5), border="reflect", epsilon=0.5),
+        ),
+        ('{"Response": [3, 0.0001, 0.75, 2.0]}', "lrn", dict(size=3)),
+        ('{"Global": [1e-08, 2.0, 0.0]}', "gcn", dict(scale=2.0)),
+    ],
+)
+def test_the_settings_in_released_exports_keep_their_meaning(x, text, method, options):
+    assert_close(torch.ops.lcn.normalize(x, None, text), lcn.normalize(x, method, **options))
+
+
 def test_onnx(x, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")

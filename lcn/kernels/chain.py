@@ -13,7 +13,7 @@ def _run_fused(fused: Chain, x: Array, g: Array | None) -> Array:
     if not fused.normalization:
         return x if g is None else g
     pooled = g is None and fused.pooling
-    out = empty(pooling.output_shape(pooled, x) if pooled else x.shape, x.dtype)
+    out = empty(pooling.pooled_shape(pooled, x.shape) if pooled else x.shape, x.dtype)
     if fused.activation or fused.pooling:
         window.run(fused, out, x, g, None)
         return out
@@ -29,7 +29,7 @@ def forward(chain: Chain, x: Array) -> Array:
 
 
 def backward(chain: Chain, x: Array, g: Array) -> Array:
-    check_gradient(g, pooling.output_shape(chain.pooling, x) if chain.pooling else x.shape)
+    check_gradient(g, pooling.pooled_shape(chain.pooling, x.shape) if chain.pooling else x.shape)
     fused = window.fused_part(chain, x)
     outside = None if fused.activation else chain.activation
     inner = activation.forward(outside, x) if outside else x

@@ -130,10 +130,6 @@ def pools_in(
     return Pools(used, corners, results, len(tables[2]), members)
 
 
-def output_shape(settings: Pooling, x: Array) -> tuple[int, ...]:
-    return pooled_shape(settings, x.shape)
-
-
 def pooled_shape(settings: Pooling, shape: tuple[int, ...]) -> tuple[int, ...]:
     sizes = zip(shape[2:], settings.shape, settings.stride, strict=True)
     return *shape[:2], *(positions("pool_shape", *axis) for axis in sizes)
@@ -211,7 +207,7 @@ def _gather(
 
 def gather(settings: Pooling, x: Array, values: Array) -> Array:
     check_gradient(values, x.shape)
-    out = empty(output_shape(settings, x), x.dtype)
+    out = empty(pooled_shape(settings, x.shape), x.dtype)
     # Only higher derivatives pool anything but x.
     picks = settings.mode == "max" and not (
         values is x or x.__array_interface__ == values.__array_interface__
@@ -235,7 +231,7 @@ def _scatter(
 
 
 def scatter(settings: Pooling, x: Array, values: Array) -> Array:
-    check_gradient(values, output_shape(settings, x))
+    check_gradient(values, pooled_shape(settings, x.shape))
     out = empty(x.shape, x.dtype)
     if out.size:
         program, adds = _scatter(settings, x.dtype, x.shape)

@@ -69,17 +69,18 @@ class SoftmaxLayer(DenseLayer):
     def __init__(self, input: Tensor, n_in: int, n_out: int, **options: Any) -> None:
         super().__init__(input, n_in, n_out, **options)
         backend = graph_backend_for(input, type(self).__name__)
-        self._xp, scores = backend.xp, self.output
+        xp, scores = backend.xp, self.output
         peak = backend.library.gradient.disconnected_grad(scores).max(axis=1, keepdims=True)
         shifted = scores - peak
-        self.log_output = shifted - self._xp.log(self._xp.exp(shifted).sum(axis=1, keepdims=True))
-        self.output = self._xp.exp(self.log_output)
+        self.log_output = shifted - xp.log(xp.exp(shifted).sum(axis=1, keepdims=True))
+        self.output = xp.exp(self.log_output)
         self.prediction = scores.argmax(axis=1)
         self._classes = np.arange(n_out, dtype="int32")
 
     def negative_log_likelihood(self, labels: Tensor) -> Tensor:
         """The mean cross-entropy, for a vector of class numbers."""
-        is_label = self._xp.eq(labels[:, None], self._classes)
-        total = self._xp.where(is_label, self.log_output, 0).sum()
+        xp = graph_backend_for(self.output, type(self).__name__).xp
+        is_label = xp.eq(labels[:, None], self._classes)
+        total = xp.where(is_label, self.log_output, 0).sum()
         # Not `mean`, whose count comes with a check that JAX warns about.
         return -total / self.log_output.shape[0].astype(total.dtype)

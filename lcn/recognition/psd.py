@@ -12,9 +12,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from lcn import checks
+from lcn.kernels.convolution import densified
 from lcn.recognition import adam
 from lcn.recognition.network import Network
 from lcn.recognition.progress import bar
+from lcn.settings import Table
 
 Array = NDArray[Any]
 
@@ -63,11 +65,10 @@ def learn_filters(
     # Flipped, because the filter bank convolves.
     windows = sliding_window_view(maps, filters.shape[2:], axis=(2, 3))[..., ::-1, ::-1]
     connected = np.arange(len(table))[:, None], table
+    connections = Table(maps.shape[1], tuple(map(tuple, table.tolist())))
 
     def dense(weights: Array) -> Array:
-        full = np.zeros((len(table), maps.shape[1], *filters.shape[2:]), "float32")
-        full[connected] = weights
-        return full.reshape(len(table), -1)
+        return densified(connections, weights).reshape(len(table), -1)
 
     def sparse(full: Array) -> Array:
         return full.reshape(len(table), maps.shape[1], *filters.shape[2:])[connected]

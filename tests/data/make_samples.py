@@ -1,7 +1,9 @@
-"""Made the samples of `tests/test_saved.py`, with lcn 0.1.0 (commit 4c910d8) on the path.
+"""Made the samples of `tests/test_saved.py`, each with the lcn that introduced its contents.
 
-    python make_samples.py graphs   # once for each version of a graph library
-    python make_samples.py objects  # on NumPy 1, whose pickles NumPy 2 reads too
+    python make_samples.py graphs   # lcn 0.1.0 (commit 4c910d8), once for each graph library
+    python make_samples.py objects  # the same, on NumPy 1, whose pickles NumPy 2 reads too
+    python make_samples.py graphs2  # the first lcn with GDNLayer, likewise
+    python make_samples.py objects2
 
 Each sample holds objects, their inputs, and what they returned then. Never make one again with
 later code: add another beside it.
@@ -72,6 +74,32 @@ def graphs(library):
     dump(f"{library.__name__}-{library.__version__}", sample | dict(x=images, results=results))
 
 
+def graphs2(library):
+    x = library.tensor.ftensor4("x")
+    conv = lcn.ConvLayer(x, (4, 2, 3, 3), border_mode="half", rng=0)
+    norm = lcn.NormLayer(library.tensor.tanh(conv.output), 3, border="mirror", epsilon=0.1)
+    pool = lcn.PoolLayer(norm.output, 2)
+    gdn = lcn.GDNLayer(pool.output, 4, gamma=rng.random((4, 4)))
+    bank = lcn.FilterBankLayer(gdn.output, (3, 4, 2, 2), connections=2, rng=0)
+    softmax = lcn.SoftmaxLayer(bank.output, 3 * 4 * 4, 3, rng=0)
+    masked = lcn.NormLayer(x, method="standardize", window=[1, 2, 1], axes=3, mask=x > 2)
+    layers = [conv, norm, pool, gdn, bank, softmax, masked]
+    outputs = [layer.output for layer in layers[2:]]
+    wanted = [x, *conv.params, *gdn.params, *bank.params]
+    outputs += library.grad(softmax.log_output[0, 0] + (masked.output**3).sum(), wanted)
+    function = library.function([x], outputs, name="sample")
+    images = 9 * rng.random((2, 2, 10, 11), "float32")
+    results = [np.array(result) for result in function(images)]
+    sample = dict(input=x, layers=layers[2:], outputs=outputs, function=function)
+    dump(f"{library.__name__}-{library.__version__}-2", sample | dict(x=images, results=results))
+
+
+def transformers2():
+    x = rng.standard_normal((20, 2, 9, 8), "float32") * rng.random((20, 1, 1, 1), "float32")
+    fitted = lcn.preprocessing.DivisiveNormalization(3), Normalizer(axes=3, border="nearest")
+    return [(transformer.fit(x), x[:2], transformer.transform(x[:2])) for transformer in fitted]
+
+
 def transformers():
     x = rng.integers(100, 200, (3, 2, 6, 26), "uint8")
     normalizers = [Normalizer(method) for method in lcn.METHODS] + [
@@ -132,6 +160,10 @@ if __name__ == "__main__":
     library = lcn.load_backend()
     if sys.argv[1] == "graphs":
         graphs(library)
+    elif sys.argv[1] == "graphs2":
+        graphs2(library)
+    elif sys.argv[1] == "objects2":
+        dump("transformers-2", transformers2())
     else:
         dump("transformers", transformers())
         dump("classifiers", classifiers())

@@ -40,7 +40,7 @@ def filter_gradient(settings: Convolution, x: Tensor, filters: Tensor, g: Tensor
 
 
 def _reduce(settings: Pooling, x: Tensor) -> Tensor:
-    pooling.output_shape(settings, x)  # For its errors.
+    pooling.pooled_shape(settings, x.shape)  # For its errors.
     window = (1, 1, *settings.shape), (1, 1, *settings.stride), "VALID"
     if settings.mode == "max":
         return lax.reduce_window(x, np.array(-np.inf, x.dtype), lax.max, *window)

@@ -2,6 +2,7 @@
 
 from lcn.kernels.convolution.direct import (
     bias_gradient,
+    densified,
     filter_gradient,
     forward,
     input_gradient,
@@ -11,6 +12,7 @@ from lcn.kernels.convolution.matrices import matmul
 
 __all__ = [
     "bias_gradient",
+    "densified",
     "filter_gradient",
     "forward",
     "input_gradient",

@@ -13,7 +13,6 @@ from lcn.kernels.window.lines import (
     BLOCK,
     Band,
     Lines,
-    Sums,
     Wanted,
     ask,
     get,
@@ -22,6 +21,8 @@ from lcn.kernels.window.lines import (
     rise,
     rises,
 )
+
+State = tuple[Vector, Vector, Vector]  # The running sums, and the last level and excess.
 
 MAX_TAPS = 9  # A weight and a block of sums for each must fit the processor's registers.
 
@@ -40,7 +41,9 @@ def across(of: str, taps: int) -> Step:
     of_rises, of_squares, registers = of == "rises", of == "squares", taps * BLOCK
 
     @inline
-    def take(state: Sums, k: int, level: Vector, excess: Vector, band: Band) -> tuple[Vector, Sums]:
+    def take(
+        state: State, k: int, level: Vector, excess: Vector, band: Band
+    ) -> tuple[Vector, State]:
         """The output that input k completes; and the other sums, and that input."""
         sums, last_level, last_excess = state
         value = level * level if of_squares else level

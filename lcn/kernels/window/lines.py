@@ -12,8 +12,6 @@ from lcn.kernels.runtime.jit import inline
 from lcn.kernels.simd.vectors import AVX512, Vector, full, lane_numbers, lanes_of, where
 from lcn.kernels.simd.views import Table, View, load, prefetch, store
 
-Sums = tuple[Vector, Vector, Vector]
-
 BLOCK = 2 if AVX512 else 1  # Registers, which share each weight.
 
 

@@ -23,7 +23,7 @@ def _filter(axis: int, of: str, a: Field, excess: Operand = None, transposed: bo
 
 
 def _walk(axis: int, walk: walks.Walk, *inputs: Operand, transposed: bool = False) -> Any:
-    return record("walk", *inputs, results=3, axis=axis, walk=walk, transposed=transposed)
+    return record("walk", *inputs, results=4, axis=axis, walk=walk, transposed=transposed)
 
 
 class LocalMean:
@@ -39,11 +39,10 @@ class LocalMean:
             excess, variance = (_zero_or_nan_plus(level, a or 0.0) for a in (excess, variance))
         for axis in reversed(self._axes):
             if share is not None:
-                level, excess, _ = _walk(axis, walks.FILL_HOLES, level, None, excess, share)
                 inputs = level, excess, variance if with_variance else None, share
-                excess, variance, share = _walk(axis, walks.masked_moments(with_variance), *inputs)
+                level, excess, variance, share = _walk(axis, walks.MASKED_MOMENTS, *inputs)
             elif with_variance:
-                excess, variance, _ = _walk(axis, walks.MOMENTS, level, excess, variance, None)
+                _, excess, variance, _ = _walk(axis, walks.MOMENTS, level, excess, variance, None)
             else:
                 excess = _filter(axis, "rises", level, excess)
         self._gain = None if share is None else _inverse_or_zero(share)
@@ -68,7 +67,7 @@ class LocalMean:
         slope, shift = (self._weighted(a, self._gain) for a in (slope, shift))
         for axis in self._axes:
             inputs = level, None, slope, shift
-            slope, shift, _ = _walk(axis, walks.LINE_GRAD, *inputs, transposed=True)
+            _, _, slope, shift = _walk(axis, walks.LINE_GRAD, *inputs, transposed=True)
         return slope, shift
 
     def over_plane(self, a: Field) -> Field:

@@ -8,7 +8,6 @@ import functools
 from typing import Any, NamedTuple
 
 from lcn.kernels.window.recipe import Field, Step, needed_by
-from lcn.kernels.window.walks import FILL_HOLES
 
 _COSTLY = ("filter", "walk", "over_maps")  # The actions whose results are worth keeping.
 
@@ -22,16 +21,12 @@ class Sweep(NamedTuple):
     margins: list[dict[Step, int]]  # How far beyond a piece's core each step has to run, likewise.
 
 
-def _reach(step: Step) -> int | None:
-    """The axis along which a step's results depend on other pixels, beyond their rounding."""
-    return None if step.options.get("walk") is FILL_HOLES else step.options.get("axis")
-
-
 def _halo(steps: list[Step], axis: int) -> int:
     wrong: dict[Field, int] = {}
     for step in steps:
         found = max((wrong[a] for a in step.fields), default=0)
-        if _reach(step) == axis:  # A transposed band draws on rows that took the cut for a border.
+        if step.options.get("axis") == axis:
+            # A transposed band draws on rows that took the cut for a border.
             found = max(found, step.options["transposed"]) + 1
         wrong |= dict.fromkeys(step.outputs, found)
     return max(wrong.values())
@@ -41,7 +36,8 @@ def _margins(steps: list[Step], axis: int) -> dict[Step, int]:
     needed: dict[Field, int] = {}
     found = {}
     for step in reversed(steps):
-        found[step] = max(needed.get(a, 0) for a in step.outputs) + (_reach(step) == axis)
+        found[step] = max(needed.get(a, 0) for a in step.outputs)
+        found[step] += step.options.get("axis") == axis
         needed |= {a: max(needed.get(a, 0), found[step]) for a in step.fields}
     return found
 
