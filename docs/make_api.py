@@ -48,7 +48,9 @@ def describe(name: str, value: Any) -> list[str]:
 
 
 def page() -> str:
-    parts = ["# API reference", "`python docs/make_api.py` builds this page from the docstrings."]
+    imports = "`import lcn`, `import numpy as np` and `from lcn import recognition`"
+    source = "`python docs/make_api.py` builds this page from the docstrings."
+    parts = ["# API reference", f"The examples follow {imports}.\n{source}"]
     for module in lcn, lcn.preprocessing, lcn.recognition:
         parts += [f"## {module.__name__}", markdown(inspect.getdoc(module))]
         for name in module.__all__:

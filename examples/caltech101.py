@@ -8,6 +8,7 @@ import argparse
 import itertools
 import re
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,7 +71,14 @@ def draw_split(classes: dict[str, list[Path]], args: argparse.Namespace, seed: i
     )
 
 
-def make_network(library: Any, letters: str, modules: str, split: Split, seed: int) -> Network:
+def make_network(
+    library: Any,
+    letters: str,
+    modules: str,
+    split: Split,
+    seed: int,
+    sparsity: Sequence[float] = (1, 1),
+) -> Network:
     parts = modules.split("-")
     shared = dict(
         rectify="abs" in parts,
@@ -84,7 +92,8 @@ def make_network(library: Any, letters: str, modules: str, split: Split, seed: i
             network.parameters["stage0.W"] = recognition.gabor_filters(64, 9)
         elif letter == "U":
             some = np.random.default_rng(seed).permutation(len(split.train_images))[:PSD_IMAGES]
-            recognition.learn_filters(library, network, stage, split.train_images[some], seed=seed)
+            images, options = split.train_images[some], dict(sparsity=sparsity[stage], seed=seed)
+            recognition.learn_filters(library, network, stage, images, **options)
     return network
 
 
@@ -92,7 +101,7 @@ def evaluate(
     library: Any, name: str, modules: str, split: Split, args: argparse.Namespace, seed: int
 ) -> tuple[float, float]:
     """The mean per-class accuracy, and the classifier's penalty."""
-    network = make_network(library, name.replace("+", ""), modules, split, seed)
+    network = make_network(library, name.replace("+", ""), modules, split, seed, args.sparsity)
     stem = args.output and args.output / f"{name}_{modules}_seed{seed}"
 
     def fit(classifier: Any) -> Any:
@@ -149,6 +158,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="split n uses this seed plus n")
     parser.add_argument("--train", type=int, default=30, help="training images a class")
     parser.add_argument("--test", type=int, default=30, help="test images a class, at most")
+    parser.add_argument("--sparsity", type=float, nargs=2, default=(1, 1), help="of each U stage")
     parser.add_argument("--epochs", type=int, default=2, help="of supervised training")
     parser.add_argument("--learning-rate", type=float, default=3e-4)
     parser.add_argument(

@@ -1,6 +1,5 @@
 """Windows of any axes, weights and border, masks and moments, on NumPy arrays."""
 
-import doctest
 import math
 import pickle
 
@@ -195,14 +194,6 @@ def test_lecun_lcn_of_pylearn2(rng):
     expected = (x - blur_with_zeros(x, 7)) / np.maximum(s, s.mean((2, 3), keepdims=True))
     y = lcn.subtractive_norm(x, 7, border="zero") * lcn.divisive_norm(x, 7, border="zero") / x
     assert_allclose(y, expected, atol=1e-12)
-
-
-def test_docstring_examples():
-    functions = [*lcn.METHODS.values(), lcn.local_moments, lcn.normalize, lcn.gaussian_filter]
-    for function in functions:
-        (example,) = doctest.DocTestFinder().find(function, globs=dict(lcn=lcn, np=np))
-        failed, attempted = doctest.DocTestRunner().run(example)
-        assert attempted and not failed, function.__name__
 
 
 @pytest.mark.parametrize("protocol", [0, pickle.HIGHEST_PROTOCOL])

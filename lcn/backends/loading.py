@@ -43,6 +43,12 @@ def load_backend(name: str | None = None, device: str | None = None) -> Any:
         If the library is missing.
     RuntimeError
         If the device is not there. There is no fallback to the CPU.
+
+    Examples
+    --------
+    >>> x = lcn.load_backend().tensor.ftensor4("images")
+    >>> lcn.NormLayer(x).output.ndim
+    4
     """
     checks.choice("name", name, [None, *_INSTALL])
     name = name or ("theano" if importlib.util.find_spec("theano") else "pytensor")
@@ -55,7 +61,13 @@ def load_backend(name: str | None = None, device: str | None = None) -> Any:
 
 
 def describe_backend(library: Any) -> str:
-    """Name a graph library, its version and the device that it now compiles for."""
+    """Name a graph library, its version and the device that it now compiles for.
+
+    Examples
+    --------
+    >>> lcn.describe_backend(lcn.load_backend()).endswith("on the CPU")
+    True
+    """
     device = "the CPU"
     if library.__name__ == "theano":
         if importlib.import_module("lcn.backends.theano").on_device():

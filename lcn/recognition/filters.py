@@ -14,6 +14,11 @@ def gabor_filters(count: int = 64, size: int = 9) -> NDArray[np.float32]:
 
     They run through eight orientations, then even and odd phase, then wavelengths from 3 pixels
     to ``size``.
+
+    Examples
+    --------
+    >>> recognition.gabor_filters(16, 7).shape
+    (16, 1, 7, 7)
     """
     count, size = checks.integer("count", count), checks.integer("size", size, minimum=3)
     number = np.arange(count).reshape(-1, 1, 1, 1)
@@ -28,7 +33,13 @@ def gabor_filters(count: int = 64, size: int = 9) -> NDArray[np.float32]:
 
 
 def filter_picture(filters: Any, columns: int = 16, zoom: int = 4) -> NDArray[np.uint8]:
-    """A grey image of every plane of (..., rows, columns) filters, each at full contrast."""
+    """A grey image of every plane of (..., rows, columns) filters, each at full contrast.
+
+    Examples
+    --------
+    >>> recognition.filter_picture([[-1, 1]], columns=1, zoom=1)[1]
+    array([255,   0, 255, 255], dtype=uint8)
+    """
     planes = np.reshape(filters, (-1, *np.shape(filters)[-2:]))
     peaks = abs(planes).max(axis=(1, 2), keepdims=True)
     tiles = np.round(127.5 + 127.5 * planes / np.where(peaks > 0, peaks, 1)).astype(np.uint8)

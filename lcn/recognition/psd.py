@@ -52,7 +52,15 @@ def learn_filters(
 ) -> None:
     """Replace one stage's filters and gains by PSD's, learned on what it sees of ``images``.
 
-    Learn the stages in order, since each reads the one before it. ``sparsity`` is λ.
+    Learn the stages in order, since each reads the one before it. PSD minimises
+    ``‖X - DZ‖² + sparsity · ‖Z‖₁ + ‖Z - C(X)‖²`` over a patch's code Z, a dictionary D, and the
+    filter bank C.
+
+    Examples
+    --------
+    >>> network = recognition.Network((1, 6, 6), [recognition.Stage(4, 3)], classes=2)
+    >>> images = np.random.default_rng(0).standard_normal((20, 1, 6, 6))
+    >>> recognition.learn_filters(lcn.load_backend(), network, 0, images, steps=50)
     """
     if checks.integer("stage", stage, minimum=0) >= len(network.stages):
         raise ValueError(f"stage must be below {len(network.stages)}; got {stage}.")

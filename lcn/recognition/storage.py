@@ -104,10 +104,24 @@ def read(path: PathLike) -> tuple[Network, Arrays]:
 
 
 def save(path: PathLike, network: Network) -> None:
-    """Write a network's architecture and parameters to one file, atomically."""
+    """Write a network's architecture and parameters to one file, atomically.
+
+    Examples
+    --------
+    >>> network = recognition.Network((1, 6, 6), [recognition.Stage(4, 3)], classes=2)
+    >>> recognition.save("network.npz", network)
+    """
     write(path, network, {})
 
 
 def load(path: PathLike) -> Network:
-    """Read what `save` or a checkpoint of `train` wrote. It then runs on either library."""
+    """Read what `save` or a checkpoint of `train` wrote. It then runs on either library.
+
+    Examples
+    --------
+    >>> network = recognition.Network((1, 6, 6), [recognition.Stage(4, 3)], classes=2)
+    >>> recognition.save("network.npz", network)
+    >>> recognition.load("network.npz").parameters["stage0.W"].shape
+    (4, 1, 3, 3)
+    """
     return read(path)[0]

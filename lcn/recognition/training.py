@@ -86,6 +86,14 @@ def train(
     checkpoint : path, optional
         Written after every epoch. If it exists, the same call resumes from it, and ends where an
         uninterrupted run would.
+
+    Examples
+    --------
+    >>> network = recognition.Network((1, 6, 6), [recognition.Stage(4, 3)], classes=2)
+    >>> images = np.random.default_rng(0).standard_normal((20, 1, 6, 6))
+    >>> losses = recognition.train(lcn.load_backend(), network, images, np.arange(20) % 2)
+    >>> losses[-1] < losses[0]
+    True
     """
     images = np.ascontiguousarray(network.checked_images(images), "float32")
     labels = _checked_labels(labels, len(images), network.classes)

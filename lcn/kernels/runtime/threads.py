@@ -26,7 +26,13 @@ _default, _limit = _from_environment(), _Limit()
 
 
 def get_num_threads() -> int:
-    """The most threads that one call of a CPU kernel uses."""
+    """The most threads that one call of a CPU kernel uses.
+
+    Examples
+    --------
+    >>> lcn.get_num_threads() >= 1
+    True
+    """
     return _limit.threads or _default
 
 
@@ -35,6 +41,14 @@ def set_num_threads(threads: int) -> None:
 
     The limit starts as ``NUMBA_NUM_THREADS``, else as ``OMP_NUM_THREADS``, else as the number of
     cores that the process may use.
+
+    Examples
+    --------
+    >>> before = lcn.get_num_threads()
+    >>> lcn.set_num_threads(3)
+    >>> lcn.get_num_threads()
+    3
+    >>> lcn.set_num_threads(before)
     """
     global _default
     _default = checks.integer("threads", threads)
