@@ -8,7 +8,6 @@ import argparse
 import itertools
 import re
 import time
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from class_folders import SIDE, find_images, prepare_all
 from common import add_backend_options, load_backend, writing_into
 from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
+from sklearn.model_selection import cross_val_score
 
 from lcn import METHODS, recognition
 from lcn.recognition import LinearClassifier, Network, PyramidMatchSVM, Stage
@@ -77,7 +77,7 @@ def make_network(
     modules: str,
     split: Split,
     seed: int,
-    sparsity: Sequence[float] = (1, 1),
+    sparsity: float = 1.0,
 ) -> Network:
     parts = modules.split("-")
     shared = dict(
@@ -92,16 +92,36 @@ def make_network(
             network.parameters["stage0.W"] = recognition.gabor_filters(64, 9)
         elif letter == "U":
             some = np.random.default_rng(seed).permutation(len(split.train_images))[:PSD_IMAGES]
-            images, options = split.train_images[some], dict(sparsity=sparsity[stage], seed=seed)
+            images, options = (
+                split.train_images[some],
+                dict(sparsity=1 if stage else sparsity, seed=seed),
+            )
             recognition.learn_filters(library, network, stage, images, **options)
     return network
 
 
+def best_network(library: Any, networks: list[Network], split: Split) -> int:
+    """The number of the one whose features do best in cross-validation on the training images."""
+
+    def score(network: Network) -> float:
+        features, classifier = (
+            network.features(library, split.train_images),
+            LinearClassifier([0.003]),
+        )
+        return cross_val_score(classifier, features, split.train_labels, cv=3).mean()
+
+    return int(np.argmax(list(map(score, networks)))) if len(networks) > 1 else 0
+
+
 def evaluate(
     library: Any, name: str, modules: str, split: Split, args: argparse.Namespace, seed: int
-) -> tuple[float, float]:
-    """The mean per-class accuracy, and the classifier's penalty."""
-    network = make_network(library, name.replace("+", ""), modules, split, seed, args.sparsity)
+) -> tuple[float, str]:
+    """The mean per-class accuracy, and what was chosen on the way."""
+    letters = name.replace("+", "")
+    sparsities = args.sparsity if letters[0] == "U" else args.sparsity[:1]
+    networks = [make_network(library, letters, modules, split, seed, value) for value in sparsities]
+    chosen = best_network(library, networks, split)
+    network = networks[chosen]
     stem = args.output and args.output / f"{name}_{modules}_seed{seed}"
 
     def fit(classifier: Any) -> Any:
@@ -136,7 +156,10 @@ def evaluate(
             f"{stem}.png"
         )
     predicted = classifier.predict(network.features(library, split.test_images))
-    return balanced_accuracy_score(split.test_labels, predicted), classifier.penalty_
+    choices = f"sparsity {sparsities[chosen]:g}, " * (len(networks) > 1)
+    return balanced_accuracy_score(
+        split.test_labels, predicted
+    ), f"{choices}penalty {classifier.penalty_:g}"
 
 
 def main() -> None:
@@ -158,7 +181,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="split n uses this seed plus n")
     parser.add_argument("--train", type=int, default=30, help="training images a class")
     parser.add_argument("--test", type=int, default=30, help="test images a class, at most")
-    parser.add_argument("--sparsity", type=float, nargs=2, default=(1, 1), help="of each U stage")
+    parser.add_argument(
+        "--sparsity",
+        type=float,
+        nargs="+",
+        default=[1.0],
+        help="of a first stage U; each split chooses among several on its training images",
+    )
     parser.add_argument("--epochs", type=int, default=2, help="of supervised training")
     parser.add_argument("--learning-rate", type=float, default=3e-4)
     parser.add_argument(
@@ -185,10 +214,10 @@ def main() -> None:
         for (name, modules), found in scores.items():
             start = time.perf_counter()
             with writing_into(args.output):
-                accuracy, penalty = evaluate(library, name, modules, split, args, seed)
+                accuracy, choices = evaluate(library, name, modules, split, args, seed)
             found.append(accuracy)
             seconds = time.perf_counter() - start
-            details = f"penalty {penalty:g}, {seconds:.0f} s"
+            details = f"{choices}, {seconds:.0f} s"
             print(f"{name} {modules} seed {seed}: {accuracy:.2%} ({details})", flush=True)
         del split
     for (name, modules), found in scores.items():

@@ -212,11 +212,20 @@ def test_caltech_example_takes_any_norm(example, class_folders, monkeypatch):
         stages.extend(
             sys.modules["caltech101"].make_network(library, "R", modules, split, 0).stages
         )
-        return 1.0, 1.0
+        return 1.0, ""
 
     monkeypatch.setattr("caltech101.evaluate", evaluate)
     example("caltech101", class_folders, "--train", 3, "--norm", "jarrett", "lrn", "none")
     assert [(s.rectify, s.norm) for s in stages] == [(True, n) for n in ("jarrett", "lrn", None)]
+
+
+def test_caltech_example_chooses_filters_on_training_images(example, class_folders, monkeypatch):
+    def learn(library, network, stage, images, sparsity, seed):
+        network.parameters["stage0.W"] *= sparsity == 0.5  # All others see nothing.
+
+    monkeypatch.setattr("lcn.recognition.learn_filters", learn)
+    options = "--train", 3, "--protocol", "U", "--sparsity", 2, 0.5, 1
+    assert "(sparsity 0.5, " in example("caltech101", class_folders, *options)
 
 
 def test_learned_normalization(example, tmp_path):

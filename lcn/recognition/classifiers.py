@@ -124,7 +124,7 @@ class LinearClassifier(_Classifier):
         deviation[deviation <= 1e-6 * abs(mean)] = 1
         standardized = coordinates = rows - mean
         standardized /= deviation
-        few_samples = len(rows) < rows.shape[1]
+        few_samples = len(rows) < rows.shape[1] and standardized.any()
         if few_samples:
             # The solution lies in the span of the samples, where it is cheaper to find.
             variances, basis = scipy.linalg.eigh(standardized @ standardized.T, driver="evd")
