@@ -188,3 +188,15 @@ def test_a_shape_that_does_not_fit_is_named(library, quick_mode, shape, message)
 def test_arrays_are_refused():
     with pytest.raises(TypeError, match="Theano or PyTensor variable"):
         lcn.PoolLayer(np.ones((1, 1, 4, 4)), 2)
+
+
+def test_other_graph_modes(library, quick_mode, rng):
+    x, images = variable(library), rng.standard_normal((2, 1, 8, 9), "float32")
+    conv = lcn.ConvLayer(x, (3, 1, 3, 3), rng=0)
+    y = lcn.PoolLayer(lcn.NormLayer(conv.output, 3).output, 2).output
+    outputs = [y, library.grad((y**2).sum(), conv.W)]
+    expected = library.function([x], outputs, mode=quick_mode)(images)
+    for mode in ["FAST_COMPILE", "DebugMode", *["CVM"] * (library.__name__ == "pytensor")]:
+        found = library.function([x], outputs, mode=mode)(images)
+        for pair in zip(found, expected, strict=True):
+            assert_allclose(*pair, atol=1e-4, err_msg=mode)
