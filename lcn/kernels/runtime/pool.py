@@ -35,8 +35,9 @@ from lcn.kernels.runtime.native import (
 Words = Any  # A pointer to 64-bit integers.
 
 # The words of a job. `Program` explains its code, items, units and bases.
-NEXT_UNIT, END_UNIT, THREADS, FAILED, SCRATCH_BYTES = range(5)
-CODE, CODE_WORDS, VARYING, COLUMNS, ITEMS, ITEMS_PER_UNIT, FLOAT_MODE, BASES = range(5, 13)
+FIRST_UNIT, END_UNIT, THREADS, FAILED, SCRATCH_BYTES = range(5)
+CODE, CODE_WORDS, VARYING, COLUMNS, ITEMS, ITEMS_PER_UNIT, FLOAT_MODE = range(5, 12)
+CLAIMED, BASES = 12, 13  # From the word that the first names, a count of units for each thread.
 SCRATCH_BASE = 1
 
 _TAKEN, _JOB, _SEATS, _HELPING = range(4)  # The words of the board.
@@ -67,16 +68,23 @@ def _run_item(job: Words, item: int, seat: int, arguments: Words) -> None:
 
 @inline
 def _work(job: Words, seat: int) -> None:
-    """Claim units, in ranges that shrink as less is left."""
+    """Claim the units of this seat's share, in shrinking ranges, and then what others have left.
+
+    So a core meets the same part of a batch in one kernel after another, and finds it in its cache.
+    """
     mode, arguments = swap_float_mode(-1, job[FLOAT_MODE]), stack_words()
-    end, span = job[END_UNIT], job[ITEMS_PER_UNIT]
-    while True:
-        amount = max(1, (end - atomic_read(job, NEXT_UNIT)) // (2 * job[THREADS]))
-        first = atomic_add(job, NEXT_UNIT, amount)
-        if first >= end:
-            break
-        for item in range(first * span, min(min(first + amount, end) * span, job[ITEMS])):
-            _run_item(job, item, seat, arguments)
+    units, threads, span = job[END_UNIT] - job[FIRST_UNIT], job[THREADS], job[ITEMS_PER_UNIT]
+    for turn in range(seat, seat + threads):
+        share = turn % threads
+        start = job[FIRST_UNIT] + units * share // threads
+        end, claimed = job[FIRST_UNIT] + units * (share + 1) // threads, job[CLAIMED] + share
+        while True:
+            amount = max(1, (end - start - atomic_read(job, claimed)) // 4)
+            first = start + atomic_add(job, claimed, amount)
+            if first >= end:
+                break
+            for item in range(first * span, min(min(first + amount, end) * span, job[ITEMS])):
+                _run_item(job, item, seat, arguments)
     swap_float_mode(0, mode)
 
 
@@ -102,9 +110,8 @@ def _take_part(board_address: int, job_address: int) -> None:
         if atomic_read(board, _SEATS) <= 0:
             yield_core()
             continue
-        atomic_add(
-            board, _HELPING, 1
-        )  # Before the seat, so that the job outlives this thread's work.
+        # Before the seat, so that the job outlives this thread's work.
+        atomic_add(board, _HELPING, 1)
         seat = atomic_add(board, _SEATS, -1)
         if seat > 0:
             _work(words_at(board[_JOB]), seat)

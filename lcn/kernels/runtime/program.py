@@ -35,6 +35,9 @@ _COST_PER_THREAD = 30_000  # For less, a helper costs more than it saves.
 _COST_PER_CALL = 1 << 26  # After this much a program returns to Python, where Ctrl-C is noticed.
 _ALIGNED_FROM = 1 << 14  # Values.
 _MOST_RESERVED_BYTES = 32 << 20
+# Left unused between the threads' scratch. A processor that follows a stride fetches many rows past
+# a buffer's end, and so takes them from the core that is working on them.
+_GAP_BYTES = 128 << 10
 # MXCSR's bits that take denormal results and operands as zero. An x86 takes a hundred times as
 # long over them, and both a wide window's tails and the unused lanes of a register can hold many.
 _FLUSH_DENORMALS = 0x8040
@@ -197,9 +200,11 @@ class Program:
         count = -(-self.items // self._span)
         units = range(count) if units is None else units
         threads = max(1, min(get_num_threads(), len(units), self._cost // _COST_PER_THREAD))
-        _memory, scratch = _scratch.take(threads * self._scratch_bytes)
-        rest = [threads, 0, self._scratch_bytes, *self._fixed_words, 0, scratch]
-        rest += [array.ctypes.data for array in arrays]
+        apart = self._scratch_bytes + _GAP_BYTES
+        _memory, scratch = _scratch.take(threads * apart - _GAP_BYTES)
+        bases = [0, scratch, *[array.ctypes.data for array in arrays]]
+        rest = [threads, 0, apart, *self._fixed_words, pool.BASES + len(bases)]
+        rest += bases + [0] * threads
         at_once = threads * max(1, count * _COST_PER_CALL // (1 + self._cost))
         for first in units[::at_once]:
             job = np.array([first, min(first + at_once, units.stop), *rest], np.int64)

@@ -12,14 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lcn.kernels.runtime.jit import FEATURES
 from lcn.kernels.runtime.program import Array, round_up
 from lcn.kernels.simd.vectors import REGISTER_BYTES, lanes_for
 from lcn.kernels.window.lines import BLOCK
 
 Shape = tuple[int, ...]
 
-# The sizes of a field.
-WHOLE_BYTES = 256 << 10
+# The sizes of a field. On AMD's processors, which alone have SSE4a, the third cache is so near that
+# a plane in it is faster than two sweeps over pieces.
+WHOLE_BYTES = (1280 if "+sse4a" in FEATURES else 256) << 10
 PIECE_BYTES = 208 << 10
 IN_LANES_BYTES = 512 << 10
 WAVE_BYTES = 8 << 20  # Of the planes that go through all sweeps together, if each is smaller.
