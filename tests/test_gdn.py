@@ -59,6 +59,16 @@ def test_values_and_gradients(library, rng, inverse):
     library.gradient.verify_grad(normalize, [x, beta, gamma], **checking)
 
 
+def test_layers_that_share_an_input_keep_their_own_values_beside_gradients(library, rng):
+    x, images = variable(library), rng.standard_normal((2, 3, 4, 5), "float32")
+    layers = [lcn.GDNLayer(x, 3), lcn.GDNLayer(x, 3, inverse=True), lcn.GDNLayer(2 * x, 3)]
+    gradient = library.grad((layers[0].output ** 2).sum(), x)
+    found = library.function([x], [*(layer.output for layer in layers), gradient])(images)
+    for y, scale, inverse in zip(found, (1, 1, 2), (False, True, False), strict=False):
+        expected = reference.gdn(scale * images, np.ones(3), 0.1 * np.eye(3), inverse)
+        assert_allclose(y, expected, rtol=1e-5)
+
+
 def test_second_derivatives(library, quick_mode, rng):
     def gradient_norm(x, gamma):
         loss = (lcn.GDNLayer(x, 2, gamma=gamma).output ** 3).sum()
@@ -77,7 +87,9 @@ def test_plain_sgd_grows_weights_from_zero_and_makes_none_negative(library, rng)
     steps = zip(layer.params, library.grad(loss, layer.params), strict=True)
     outputs = [loss, layer.b, layer.c, conv.output]
     train = library.function([x, target], outputs, updates=[(p, p - g / 4) for p, g in steps])
-    assert {"lcn.GDN", "lcn.GDNWeightGradient"} <= set(op_names(train))
+    names = op_names(train)
+    assert "lcn.GDNWeightGradient" in names
+    assert names.count("lcn.GDNGain") == 1 and "lcn.GDN" not in names  # The sums are made once.
 
     images = 2 * rng.standard_normal((4, 1, 12, 12), "float32")
     _, b, c, maps = pickle.loads(pickle.dumps(train))(images, np.zeros((4, 3, 10, 10), "float32"))

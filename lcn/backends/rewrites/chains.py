@@ -78,6 +78,16 @@ def _join_filter_bank(editor: Editor, result: Tensor) -> None:
             )
 
 
+def _share_gdn_gain(editor: Editor, gain: Tensor) -> None:
+    """Where a gradient needs the gain, the layer itself need not sum over the maps again."""
+    if isinstance(node := node_of(gain), nodes.GDNGain):
+        operands = gain.owner.inputs
+        for user in editor.users(operands[1]):
+            same = user is not None and node_of(user) == nodes.GDN(node.settings)
+            if same and user.owner.inputs == operands:
+                editor.replace(user, operands[0] * gain)
+
+
 def _speed_up_tanh(editor: Editor) -> None:
     """Of our nodes' results and for their inputs. A derivative then reads the node's result."""
     ours: set[Tensor] = set()
@@ -97,7 +107,7 @@ def fuse(editor: Editor) -> None:
     if not any(map(node_of, editor.values())):
         return
     # Gradients first: until they are joined, they use the results between the forward steps.
-    for join in _join_backward, _join_forward, _join_filter_bank:
+    for join in _join_backward, _join_forward, _join_filter_bank, _share_gdn_gain:
         for value in editor.values():
             if editor.holds(value):
                 join(editor, value)
