@@ -28,3 +28,12 @@ def best_seconds(
         if len(times) == 2 and min(times) > give_up:
             break
     return min(times)
+
+
+def wait_until_idle() -> None:
+    """Thread pools spin after their work, and would take a core from the next contender."""
+    for _ in range(100):
+        start = time.process_time()
+        time.sleep(0.003)
+        if time.process_time() - start < 0.0005:
+            return

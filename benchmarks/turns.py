@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from timing import FAIR_ENVIRONMENT, best_seconds
+from timing import FAIR_ENVIRONMENT, best_seconds, wait_until_idle
 
 # A way to do a job: its name, the call to time, and the results that all must agree on.
 Forms = Iterator[tuple[str, Callable[[], Any], list[Any]]]
 
-HOPELESS = 3  # What takes this many times the leading peer's time is run only twice.
+HOPELESS = 3  # A peer that takes this many times the leading one's time is run only twice.
 # Where two pixels of a pool all but tie, rounding picks the one that gets the gradient.
 TOLERANCE = 1e-2
 AVX2 = {
@@ -105,6 +105,7 @@ def serve(forms: Callable[[Any], Forms]) -> None:
                 answer = Result(seconds, form, *_peak_megabytes(call)), probes
         else:
             answer = best_seconds(call, 0.2)
+        wait_until_idle()
         print("answer", json.dumps(answer), flush=True)
 
 
@@ -143,7 +144,7 @@ class Race(contextlib.ExitStack):
                             raise SystemExit(f"{name} {form} is {error:.1%} off on {job}")
         for _ in range(self.rounds):
             for name, found in results.items():
-                if found.seconds < HOPELESS * leading_peer(results):
+                if not is_peer(name) or found.seconds < HOPELESS * leading_peer(results):
                     results[name] = found._replace(
                         seconds=min(found.seconds, self._ask(name, None))
                     )

@@ -4,14 +4,13 @@ import ctypes
 import gc
 import json
 import sys
-import time
 import traceback
 from typing import Any
 
 import cases
 import numpy as np
 from contenders import CONTENDERS, Form, is_peer
-from timing import best_seconds
+from timing import best_seconds, wait_until_idle
 
 # A form that takes this many times the leading peer's time is not tried for long.
 HOPELESS = 3
@@ -31,15 +30,6 @@ def free_memory() -> None:
     cases.noise.cache_clear()
     gc.collect()
     getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
-
-
-def wait_until_idle() -> None:
-    """Thread pools spin after their work, and would take a core from the next contender."""
-    for _ in range(100):
-        start = time.process_time()
-        time.sleep(0.003)
-        if time.process_time() - start < 0.0005:
-            return
 
 
 class Steps:
