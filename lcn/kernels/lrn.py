@@ -6,7 +6,7 @@ maps lie equally far away: one map's piece, or several whole maps.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from lcn.kernels import forms
 from lcn.kernels.forms import Form
 from lcn.kernels.runtime.jit import inline
-from lcn.kernels.runtime.program import Array, PerItem, Program, round_up
+from lcn.kernels.runtime.program import Array, PerItem, Program, Step, round_up
 from lcn.kernels.simd.elementary import inverse_power, to_minus_three_quarters
 from lcn.kernels.simd.vectors import Vector, full, lanes_for, lanes_of, reciprocal
 from lcn.kernels.simd.views import View, load_first, number, prefetch, step_of, store_first
@@ -23,6 +23,7 @@ from lcn.settings import Response
 _K, _ALPHA, _BETA, _LIFT, _WEIGHT = range(5)
 _PIECE = 4096  # The most pixels in a piece.
 _GRADIENT_BYTES = 256 << 10  # The most scratch that the gradient's pieces should need.
+_MOST_FIXED = 5  # Neighbours.
 _AHEAD = 1024  # How many values early a long run asks for memory.
 
 
@@ -33,57 +34,72 @@ class Run(NamedTuple):
     ahead: int  # Where the values that are needed soon lie.
 
 
-@inline
-def _base(x: View, pitch: int, run: Run, left: int, constants: View) -> Vector:
-    prefetch(x, run.ahead + run.last * pitch)
-    squares = full(x, 0, 1)
-    for neighbour in range(run.first, run.last + 1):
-        value = load_first(x, neighbour * pitch, left)
-        squares += value * value
-    return number(constants, _K) + number(constants, _ALPHA) * squares
+class Steps(NamedTuple):
+    normalize: Step
+    direct_grad: Step
+    add_base_grad: Step
 
 
 @functools.cache
-def _steps(usual_beta: bool) -> tuple[Callable[..., None], Callable[..., None]]:
+def _steps(usual_beta: bool, fixed_count: int) -> Steps:
+    """A count of neighbours that is fixed, and not 0, lets the compiler write them out."""
+
     @inline
-    def gain(base: Vector, constants: View) -> Vector:
-        if usual_beta:
-            return to_minus_three_quarters(base)
-        return inverse_power(base, number(constants, _BETA))
+    def neighbours(run: Run) -> range:
+        return range(run.first, run.first + fixed_count if fixed_count else run.last + 1)
+
+    @inline
+    def sum_of_squares(x: View, pitch: int, run: Run, left: int) -> Vector:
+        prefetch(x, run.ahead + run.last * pitch)
+        squares = full(x, 0, 1)
+        for neighbour in neighbours(run):
+            value = load_first(x, neighbour * pitch, left)
+            squares += value * value
+        return squares
+
+    @inline
+    def gain(base: Vector, beta: float) -> Vector:
+        return to_minus_three_quarters(base) if usual_beta else inverse_power(base, beta)
 
     def normalize(out: View, x: View, pitch: int, run: Run, constants: View) -> None:
+        k, alpha, beta = number(constants, _K), number(constants, _ALPHA), number(constants, _BETA)
         for i in range(0, run.values, lanes_of(out)):
             here, left = x + i * step_of(x), run.values - i
             prefetch(out, i + run.ahead)
-            factor = gain(_base(here, pitch, run, left, constants), constants)
-            store_first(out, i, left, load_first(here, 0, left) * factor)
+            base = k + alpha * sum_of_squares(here, pitch, run, left)
+            store_first(out, i, left, load_first(here, 0, left) * gain(base, beta))
 
     def direct_grad(
         out: View, base_grad: View, x: View, g: View, pitch: int, run: Run, constants: View
     ) -> None:
         """The gradient with the base held fixed, and the base's own but for a constant factor."""
+        k, alpha, beta = number(constants, _K), number(constants, _ALPHA), number(constants, _BETA)
         for i in range(0, run.values, lanes_of(out)):
             left = run.values - i
             prefetch(out, i + run.ahead)
             prefetch(g, i + run.ahead)
-            base = _base(x + i, pitch, run, left, constants)
-            direct = load_first(g, i, left) * gain(base, constants)
-            store_first(out, i, left, direct)
+            base = k + alpha * sum_of_squares(x + i, pitch, run, left)
+            direct = load_first(g, i, left) * gain(base, beta)
             ratio = load_first(x, i, left) * reciprocal(base)
+            store_first(out, i, left, direct)
             store_first(base_grad, i, left, direct * number(constants, _LIFT) * ratio)
 
-    return normalize, direct_grad
+    def add_base_grad(
+        out: View, base_grad: View, x: View, pitch: int, run: Run, constants: View
+    ) -> None:
+        for i in range(0, run.values, lanes_of(out)):
+            left, total = run.values - i, full(x, 0, 1)
+            for neighbour in neighbours(run):
+                total += load_first(base_grad, i + neighbour * pitch, left)
+            through_base = total * load_first(x, i, left) * number(constants, _WEIGHT)
+            store_first(out, i, left, load_first(out, i, left) - through_base)
+
+    return Steps(normalize, direct_grad, add_base_grad)
 
 
-def _add_base_grad(
-    out: View, base_grad: View, x: View, pitch: int, run: Run, constants: View
-) -> None:
-    for i in range(0, run.values, lanes_of(out)):
-        left, total = run.values - i, full(x, 0, 1)
-        for neighbour in range(run.first, run.last + 1):
-            total += load_first(base_grad, i + neighbour * pitch, left)
-        through_base = total * load_first(x, i, left) * number(constants, _WEIGHT)
-        store_first(out, i, left, load_first(out, i, left) - through_base)
+def _steps_for(settings: Response, run: Run) -> Steps:
+    count = run.last - run.first + 1
+    return _steps(settings.beta == 0.75, count if count <= _MOST_FIXED else 0)
 
 
 def _runs(
@@ -122,10 +138,10 @@ def _program(
     lift = 2.0 ** (np.finfo(dtype).maxexp // 2)
     weight = 2 * settings.alpha * settings.beta / lift
     constants = program.constants([settings.k, settings.alpha, settings.beta, lift, weight])
-    normalize, direct_grad = _steps(settings.beta == 0.75)
     if not gradient:
         for start, run in runs:
-            program.add(normalize, out + start * area, x + start * pitch, pitch, run, constants)
+            places = out + start * area, x + start * pitch
+            program.add(_steps_for(settings, run).normalize, *places, pitch, run, constants)
         return program
 
     g, base_grad = (
@@ -134,13 +150,15 @@ def _program(
     )
     ends, finished = [start for start, _ in runs[1:]] + [maps], 0
     for (start, run), end in zip(runs, ends, strict=True):
-        places = out + start * area, base_grad + start * piece, x + start * area
-        program.add(direct_grad, *places, g + start * area, area, run, constants)
+        inputs = x + start * area, g + start * area
+        places = out + start * area, base_grad + start * piece
+        program.add(_steps_for(settings, run).direct_grad, *places, *inputs, area, run, constants)
         # The second step follows as closely as it can, and so finds its values in cache.
         while finished < len(runs) and ends[finished] + runs[finished][1].last <= end:
             start, run = runs[finished]
-            places = out + start * area, base_grad + start * piece, x + start * area
-            program.add(_add_base_grad, *places, piece, run, constants)
+            places = out + start * area, base_grad + start * piece
+            step = _steps_for(settings, run).add_base_grad
+            program.add(step, *places, x + start * area, piece, run, constants)
             finished += 1
     return program
 
