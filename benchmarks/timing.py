@@ -13,6 +13,11 @@ FAIR_ENVIRONMENT = os.environ | {
 }
 
 
+def placement(contender: str) -> dict[str, str]:
+    """Two of OpenMP's threads often wake on one core, where each barrier costs a time slice."""
+    return {"OMP_PROC_BIND": "true"} if contender.startswith("PyTorch") else {}
+
+
 def best_seconds(
     call: Callable[[], object], budget: float = 0.2, give_up: float = math.inf, calls: int = 3
 ) -> float:
