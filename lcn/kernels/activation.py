@@ -60,7 +60,8 @@ def _program(
     return program
 
 
-def _apply(function: Pointwise, arrays: list[Array], *constants: float) -> Array:
+def each_value(function: Pointwise, arrays: list[Array], *constants: float) -> Array:
+    """Of arrays that have one shape and type."""
     x = arrays[0]
     out = empty(x.shape, x.dtype)
     if x.size:
@@ -69,9 +70,9 @@ def _apply(function: Pointwise, arrays: list[Array], *constants: float) -> Array
 
 
 def forward(settings: Activation, x: Array) -> Array:
-    return _apply(STEPS[settings.function][0], [x])
+    return each_value(STEPS[settings.function][0], [x])
 
 
 def backward(settings: Activation, x: Array, g: Array) -> Array:
     check_gradient(g, x.shape)
-    return _apply(STEPS[settings.function][1], [x, g], settings.slope_at_zero)
+    return each_value(STEPS[settings.function][1], [x, g], settings.slope_at_zero)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lcn.kernels.activation import each_value
 from lcn.kernels.convolution.product import MAX_REGISTERS, add_product, panels
 from lcn.kernels.convolution.runs import Runs
 from lcn.kernels.convolution.schedule import ENOUGH_ITEMS, Shape
@@ -32,6 +33,11 @@ from lcn.kernels.simd.vectors import Vector, lanes_for, reciprocal, sqrt
 @pointwise
 def _square(x: Vector) -> tuple[Vector, Vector]:
     return x * x, x
+
+
+@pointwise
+def _product(x: Vector, gain: Vector) -> Vector:
+    return x * gain
 
 
 @functools.cache
@@ -130,6 +136,10 @@ def forward(inverse: bool, x: Array, weights: Array, gain_alone: bool = False) -
     if x.size:
         _forward(inverse, x.dtype, x.shape, gain_alone).run(out, dense(x), dense(weights))
     return out
+
+
+def apply_gain(x: Array, gain: Array) -> Array:
+    return each_value(_product, [x, gain])
 
 
 def input_gradient(inverse: bool, x: Array, weights: Array, gain: Array, g: Array) -> Array:

@@ -7,7 +7,7 @@ float type unless it converts them itself. Pickles name the nodes as attributes 
 from lcn.backends.nodes.base import Node, Shape
 from lcn.backends.nodes.chains import Chained, ChainGradient, FilterBank
 from lcn.backends.nodes.gains import GainGradient, Squash, SquashGradient
-from lcn.backends.nodes.gdn import GDN, GDNGain, GDNGradient, GDNWeightGradient
+from lcn.backends.nodes.gdn import GDN, GDNFromGain, GDNGain, GDNGradient, GDNWeightGradient
 from lcn.backends.nodes.layers import (
     BiasGradient,
     Convolve,
@@ -29,6 +29,7 @@ __all__ = [
     "Convolve",
     "FilterBank",
     "FilterGradient",
+    "GDNFromGain",
     "GDNGain",
     "GDNGradient",
     "GDNWeightGradient",

@@ -46,6 +46,18 @@ class GDN(Node):
         return [backend.run(node(self.settings), *inputs, gain, g) for node in nodes]
 
 
+class GDNFromGain(Node):
+    """From (x, gain). The libraries' own product would run on one thread."""
+
+    like = 0
+
+    def compute(self, *arrays: Array) -> Array:
+        return gdn.apply_gain(*arrays)
+
+    def plain(self, backend: "GraphBackend", *inputs: Tensor) -> Tensor:
+        return inputs[0] * inputs[1]
+
+
 class _Gradient(Node):
     """From (x, weights, gain, g). The gain only spares the two kernels a product each."""
 

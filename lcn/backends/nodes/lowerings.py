@@ -88,6 +88,7 @@ LAYERS: dict[type, Callable[..., Tensor]] = {
     nodes.SquashGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, a, gain), x, g),
     nodes.GainGradient: lambda _, x, gain, g: pull_back(lambda a: squash(None, x, a), gain, g),
     nodes.GDN: divide,
+    nodes.GDNFromGain: lambda _, x, gain: x * gain,
     nodes.GDNGain: gdn_factor,
     nodes.GDNGradient: functools.partial(divide_gradient, 0),
     nodes.GDNWeightGradient: functools.partial(divide_gradient, 1),

@@ -85,7 +85,7 @@ def _share_gdn_gain(editor: Editor, gain: Tensor) -> None:
         for user in editor.users(operands[1]):
             same = user is not None and node_of(user) == nodes.GDN(node.settings)
             if same and user.owner.inputs == operands:
-                editor.replace(user, operands[0] * gain)
+                editor.replace(user, editor.backend.run(nodes.GDNFromGain(None), operands[0], gain))
 
 
 def _speed_up_tanh(editor: Editor) -> None:
