@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from cases import Case
 from contenders import CACHE, COMPILERS, compile_graph, is_ours, is_peer
-from timing import FAIR_ENVIRONMENT, placement
+from timing import FAIR_ENVIRONMENT
 from worker import free_memory, probe
 
 import lcn
@@ -53,7 +53,6 @@ class Worker:
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",  # The processes already fill the cores.
         }
-        self.environment |= placement(name)
         if name == "before":
             self.environment |= {
                 "NUMBA_CACHE_DIR": str(CACHE / "before"),

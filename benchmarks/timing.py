@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import time
 from collections.abc import Callable
 
@@ -13,9 +14,8 @@ FAIR_ENVIRONMENT = os.environ | {
 }
 
 
-def placement(contender: str) -> dict[str, str]:
-    """Two of OpenMP's threads often wake on one core, where each barrier costs a time slice."""
-    return {"OMP_PROC_BIND": "true"} if contender.startswith("PyTorch") else {}
+def _page_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
 
 
 def best_seconds(
@@ -24,13 +24,17 @@ def best_seconds(
     """The fastest of as many calls as fit in ``budget`` seconds, and of at least ``calls``.
 
     The caller has warmed the call up. One that takes longer than ``give_up`` is tried only twice.
+    PyTorch's heap grows for a dozen calls, and fresh pages can cost forty times the work. So for a
+    while, calls that get some do not count.
     """
     times: list[float] = []
-    while len(times) < calls or sum(times) < budget:
-        start = time.perf_counter()
+    counted = 0
+    while counted < calls or sum(times) < budget:
+        faults, start = _page_faults(), time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-        if len(times) == 2 and min(times) > give_up:
+        counted += _page_faults() - faults < 2 or len(times) > 16 or sum(times) > 1.5
+        if counted >= 2 and min(times) > give_up:
             break
     return min(times)
 

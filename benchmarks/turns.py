@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from timing import FAIR_ENVIRONMENT, best_seconds, placement, wait_until_idle
+from timing import FAIR_ENVIRONMENT, best_seconds, wait_until_idle
 
 # A way to do a job: its name, the call to time, and the results that all must agree on.
 Forms = Iterator[tuple[str, Callable[[], Any], list[Any]]]
@@ -119,9 +119,7 @@ class Race(contextlib.ExitStack):
         for name in args.contenders:
             if python := args.theano_python if "Theano" in name else sys.executable:
                 command = [python, *sys.argv, "--serve", name]
-                process = subprocess.Popen(
-                    command, env=environment(args) | placement(name), **pipes
-                )
+                process = subprocess.Popen(command, env=environment(args), **pipes)
                 self.processes[name] = self.enter_context(process)
 
     def _ask(self, name: str, request: Any) -> Any:

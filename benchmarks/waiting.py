@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
@@ -57,15 +58,9 @@ def mixed_sizes(least: int, most: int) -> None:
         for shape in set(map(tuple, rng.integers(least, most, (300, 2))))
     ]
     lcn.local_contrast_norm(np.ones((most, most), "float32"))
-    first, again = (
-        best_seconds(lambda: [lcn.local_contrast_norm(x)[0, 0] for x in images], 0, calls=1)
-        * 1e3
-        / len(images)
-        for _ in range(2)
-    )
-    print(
-        f"sides of {least} to {most}: {first:.2f} ms for a new shape, {again:.2f} for a known one"
-    )
+    seconds = timeit.repeat(lambda: [lcn.local_contrast_norm(x)[0, 0] for x in images], number=1)
+    first, again = np.array([seconds[0], min(seconds)]) * 1e3 / len(images)
+    print(f"sides of {least} to {most}: {first:.2f} ms a new shape, {again:.2f} a known one")
 
 
 def beyond_32_bits() -> None:
