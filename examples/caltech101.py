@@ -72,12 +72,7 @@ def draw_split(classes: dict[str, list[Path]], args: argparse.Namespace, seed: i
 
 
 def make_network(
-    library: Any,
-    letters: str,
-    modules: str,
-    split: Split,
-    seed: int,
-    sparsity: float = 1.0,
+    library: Any, letters: str, modules: str, split: Split, seed: int, sparsity: float = 1.0
 ) -> Network:
     parts = modules.split("-")
     shared = dict(
@@ -92,11 +87,10 @@ def make_network(
             network.parameters["stage0.W"] = recognition.gabor_filters(64, 9)
         elif letter == "U":
             some = np.random.default_rng(seed).permutation(len(split.train_images))[:PSD_IMAGES]
-            images, options = (
-                split.train_images[some],
-                dict(sparsity=1 if stage else sparsity, seed=seed),
+            images, its_sparsity = split.train_images[some], 1 if stage else sparsity
+            recognition.learn_filters(
+                library, network, stage, images, sparsity=its_sparsity, seed=seed
             )
-            recognition.learn_filters(library, network, stage, images, **options)
     return network
 
 
@@ -104,10 +98,8 @@ def best_network(library: Any, networks: list[Network], split: Split) -> int:
     """The number of the one whose features do best in cross-validation on the training images."""
 
     def score(network: Network) -> float:
-        features, classifier = (
-            network.features(library, split.train_images),
-            LinearClassifier([0.003]),
-        )
+        features = network.features(library, split.train_images)
+        classifier = LinearClassifier([0.003])  # One penalty, since a search would take minutes.
         return cross_val_score(classifier, features, split.train_labels, cv=3).mean()
 
     return int(np.argmax(list(map(score, networks)))) if len(networks) > 1 else 0
@@ -157,9 +149,8 @@ def evaluate(
         )
     predicted = classifier.predict(network.features(library, split.test_images))
     choices = f"sparsity {sparsities[chosen]:g}, " * (len(networks) > 1)
-    return balanced_accuracy_score(
-        split.test_labels, predicted
-    ), f"{choices}penalty {classifier.penalty_:g}"
+    accuracy = balanced_accuracy_score(split.test_labels, predicted)
+    return accuracy, f"{choices}penalty {classifier.penalty_:g}"
 
 
 def main() -> None:

@@ -110,7 +110,7 @@ def test_mnist(example, idx_folder, monkeypatch):
     monkeypatch.setattr("mnist.learn_filters", functools.partial(learn_filters, steps=30))
     pretrained = watch(monkeypatch, "mnist.learn_filters")
     checkpoint = idx_folder / "new" / "run.npz"
-    options = "--pretrain", "--no-norm", "--epochs", 4, "--checkpoint", checkpoint
+    options = "--pretrain", "--no-norm", "--epochs", 10, "--checkpoint", checkpoint
     for path in idx_folder.glob("*images*"):  # The network needs larger digits.
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         larger = (

@@ -95,6 +95,13 @@ def test_the_kernels_are_the_default_and_can_be_pickled(library, quick_mode, rng
         assert_allclose(result, wanted, atol=1e-10)
 
 
+def test_only_the_first_of_tied_maxima_gets_the_gradient(library, quick_mode):
+    x = variable(library)
+    gradient = library.grad(lcn.PoolLayer(x, 2).output.sum(), x)
+    found = library.function([x], gradient, mode=quick_mode)(np.float32([[[[0, 5], [5, 5]]]]))
+    assert found.tolist() == [[[[0, 1], [0, 0]]]]
+
+
 def test_pooling_keeps_nan_and_refuses_a_pool_larger_than_the_map(library, quick_mode):
     x = variable(library)
     function = library.function([x], lcn.PoolLayer(x, 2).output, mode=quick_mode)

@@ -211,6 +211,7 @@ import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 x = np.zeros((3000, 1, 500, 500))
 before = lcn.local_standardize(x[0, 0, :9, :9] + 1)
+lcn.local_standardize(x[:1], 999, sigma=np.inf)  # Numba's compiler can swallow an interrupt.
 try:
     print("started", flush=True)
     lcn.local_standardize(x, 999, sigma=np.inf)

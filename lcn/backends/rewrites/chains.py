@@ -83,8 +83,9 @@ def _share_gdn_gain(editor: Editor, gain: Tensor) -> None:
     if isinstance(node := node_of(gain), nodes.GDNGain):
         operands = gain.owner.inputs
         for user in editor.users(operands[1]):
-            same = user is not None and node_of(user) == nodes.GDN(node.settings)
-            if same and user.owner.inputs == operands:
+            if user is None or node_of(user) != nodes.GDN(node.settings):
+                continue
+            if user.owner.inputs == operands:
                 editor.replace(user, editor.backend.run(nodes.GDNFromGain(None), operands[0], gain))
 
 
